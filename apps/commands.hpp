@@ -1,0 +1,28 @@
+// The commands of the `stepwatch` executable. Each returns its exit code.
+#pragma once
+
+#include "server/config.hpp"
+#include "store/export.hpp"
+#include "wire/json.hpp"
+
+namespace sw {
+
+inline constexpr int exit_trouble = 1;
+inline constexpr int exit_usage = 2;
+inline constexpr int exit_poisoned = 80;
+inline constexpr int exit_failed = 81;
+
+enum class Lifetime : std::uint8_t;
+
+int serve_command(Config config, Lifetime lifetime);
+int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command);
+int post_command(const Config& config, const std::optional<std::string>& file);
+int stop_command(const Config& config, const std::string& run);
+int report_command(const std::filesystem::path& run_dir, bool json, bool check);
+int export_command(const std::filesystem::path& run_dir, ExportFormat format);
+int doctor_command();
+
+/// Prints `stepwatch: MESSAGE` to stderr, and returns `code`.
+int complain(std::string_view message, int code = exit_trouble);
+
+}  // namespace sw

@@ -1,0 +1,108 @@
+// `doctor`: tries on this machine each thing that the GPU path relies on.
+#include <cmath>
+
+#include "commands.hpp"
+#include "cuda/errors.hpp"
+#include "cuda/nvml.hpp"
+#include "cuda/reader.hpp"
+#include "reduce/kernels.hpp"
+
+namespace sw {
+namespace {
+
+/// Shared memory that the GPU writes, as the ring is.
+struct Probe {
+  Row row{};
+  std::array<float, 2> scores{1, 1};
+  std::int64_t target = 1;
+  std::uint8_t done = 0;
+};
+
+class Doctor {
+ public:
+  int examine() {
+    const auto count = cuda::count_devices();
+    if (!count) {
+      say("none", "driver", count.error().message + "; host tensors work without a GPU");
+      return 0;
+    }
+    int version = 0;
+    cuda::load_driver()->version(&version);
+    say("ok", "driver", fmt::format("CUDA {}.{}, {} device(s)", version / 1000, version % 1000 / 10, *count));
+    for (int ordinal = 0; ordinal < *count; ++ordinal) examine_gpu(ordinal);
+    const auto nvml = cuda::Nvml::open();
+    say(nvml ? "ok" : "none", "NVML", nvml ? "driver " + (*nvml)->driver_version() : nvml.error().message);
+    return healthy_ ? 0 : exit_trouble;
+  }
+
+ private:
+  static void say(std::string_view verdict, std::string_view subject, std::string_view text) {
+    fmt::print("{:<5} {:<14} {}\n", verdict, subject, text);
+  }
+
+  template <class T>
+  bool passes(std::string_view subject, const Checked<T>& outcome, std::string_view if_good) {
+    say(outcome ? "ok" : "FAIL", subject, outcome ? if_good : outcome.error().message);
+    healthy_ &= outcome.has_value();
+    return outcome.has_value();
+  }
+
+  void examine_gpu(int ordinal) {
+    std::array<char, 256> name{};
+    cuda::load_driver()->device_name(name.data(), name.size() - 1, ordinal);
+    const auto gpu = cuda::Gpu::open(ordinal);
+    if (!passes(fmt::format("GPU {}", ordinal), gpu,
+                gpu ? fmt::format("{}, {}", name.data(), to_text(gpu->uuid())) : "")) {
+      return;
+    }
+    const auto scope = gpu->enter();
+    auto memory = make_memory_file("stepwatch-doctor", 4096).and_then([](const Fd& file) {
+      return Mapping::of(file.get(), 4096);
+    });
+    const auto on_device = memory.and_then([&](Mapping& page) { return gpu->map_host(page.data(), page.size()); });
+    if (passes("pinned memory", on_device, "the GPU can write to shared memory")) {
+      passes("kernels", try_kernel(*gpu, *new (memory->data()) Probe, *on_device), "a row summary came out right");
+      gpu->driver().unregister_host(memory->data());
+    }
+    passes("IPC", try_ipc(*gpu), "a second process read this one's GPU memory");
+  }
+
+  static Checked<void> try_kernel(const cuda::Gpu& gpu, const Probe& probe, std::byte* on_device) {
+    auto* device = reinterpret_cast<Probe*>(on_device);
+    Launch launch{.rows = {&device->scores, &device->target, &device->row, 1, 1, 2}, .done = &device->done};
+    return Kernels::load(gpu)
+        .and_then([&](const Kernels& kernels) {
+          return cuda::check(kernels.start(launch, kernels.shape(launch), nullptr), "cuLaunchKernel");
+        })
+        .and_then([&] { return cuda::check(gpu.driver().synchronize(), "cuCtxSynchronize"); })
+        .and_then([&]() -> Checked<void> {
+          if (probe.done != 0 && probe.row.rank == 1 && std::abs(probe.row.nll - std::log(2)) < 1e-6) return {};
+          return fail(Code::execution, fmt::format("the loss of two equal scores came out as {}", probe.row.nll));
+        });
+  }
+
+  static Checked<void> try_ipc(const cuda::Gpu& gpu) {
+    const cuda::Driver& driver = gpu.driver();
+    const std::int64_t written = 0x5354455057415443;
+    cuda::Address address = 0;
+    CudaSource source{.device = gpu.uuid()};
+    Tensor tensor{.name = "probe", .dtype = Dtype::i64};
+    return cuda::check(driver.allocate(&address, sizeof written), "cuMemAlloc")
+        .and_then([&] { return cuda::check(driver.copy_to_device(address, &written, sizeof written), "cuMemcpyHtoD"); })
+        .and_then([&] { return cuda::check(driver.synchronize(), "cuCtxSynchronize"); })
+        .and_then([&] { return cuda::check(driver.export_memory(&source.memory, address), "cuIpcGetMemHandle"); })
+        .and_then([&] { return cuda::Reader().fetch(tensor, source, Seconds(Deadlines().read_seconds), false); })
+        .and_then([&]() -> Checked<void> {
+          if (tensor.data != nullptr && load_integer(tensor.data, tensor.dtype, 0) == written) return {};
+          return fail(Code::execution, "the second process did not read what was written");
+        });
+  }
+
+  bool healthy_ = true;
+};
+
+}  // namespace
+
+int doctor_command() { return Doctor().examine(); }
+
+}  // namespace sw

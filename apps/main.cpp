@@ -1,0 +1,131 @@
+// The command line.
+#include <CLI/CLI.hpp>
+
+#include "commands.hpp"
+#include "core/text.hpp"
+#include "cuda/reader_process.hpp"
+#include "server/serve.hpp"
+
+namespace sw {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "stepwatch " SW_VERSION);
+    app_.require_subcommand(1);
+    add_run();
+    add_serve();
+    add_clients();
+    add_readers();
+    command("doctor", "Check this machine's driver, kernels, pinned memory, IPC and NVML", doctor_command);
+    command("reader", "", [] {
+      cuda::serve_reads();
+      return 0;
+    })->group("");
+  }
+
+  int run(int count, char** arguments) {
+    // CLI11 must not see the trainer's own flags.
+    const int ours = static_cast<int>(std::find(arguments, arguments + count, std::string_view("--")) - arguments);
+    const bool has_command = ours > 1 && ours < count && std::string_view(arguments[1]) == "run";
+    if (has_command) trainer_.assign(arguments + ours + 1, arguments + count);
+    try {
+      app_.parse(has_command ? ours : count, arguments);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : exit_usage;
+    }
+    return action_();
+  }
+
+ private:
+  CLI::App* command(const std::string& name, const std::string& help, const std::function<int()>& action) {
+    return app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  }
+
+  CLI::App* configured(const std::string& name, const std::string& help, const std::function<int(Config)>& action) {
+    CLI::App* added = command(name, help, [this, action] {
+      auto config = load_config(flags_);
+      return config ? action(std::move(*config)) : complain(config.error().message, exit_usage);
+    });
+    added->add_option("--dir", flags_.dir, "The folder that holds the runs (default: runs)")->type_name("DIR");
+    added->add_option("--config", flags_.file, "A JSON file of settings; comments are allowed")->type_name("FILE");
+    return added;
+  }
+
+  void add_socket(CLI::App* to) {
+    to->add_option("--socket", flags_.socket, "The sidecar's socket")->type_name("PATH");
+  }
+
+  void add_sidecar_options(CLI::App* to) {
+    to->add_option("--name", flags_.name, "The run's name, unless the trainer gives one (default: the date and time)")
+        ->type_name("RUN");
+    to->add_option("--diagnostics", flags_.diagnostics, "off, warn (the default) or info")->type_name("LEVEL");
+  }
+
+  void add_run() {
+    CLI::App* run = configured("run", "Run a trainer beside a sidecar: stepwatch run [OPTIONS] -- COMMAND...",
+                               [this](const Config& config) { return run_command(config, flags_, trainer_); });
+    add_sidecar_options(run);
+  }
+
+  void add_serve() {
+    CLI::App* serve = configured("serve", "Run the sidecar in the foreground, for any number of runs",
+                                 [this](Config config) { return serve_command(std::move(config), lifetime_); });
+    add_sidecar_options(serve);
+    add_socket(serve);
+    serve->add_flag_callback("--background", [this] { lifetime_ = Lifetime::until_idle; })->group("");
+    serve->add_flag_callback("--with-command", [this] { lifetime_ = Lifetime::with_command; })->group("");
+  }
+
+  void add_clients() {
+    CLI::App* post = configured("post", "Send JSON lines, wait until they are processed, and print the answers",
+                                [this](const Config& config) { return post_command(config, file_); });
+    add_socket(post);
+    post->add_option("FILE", file_, "The lines to send (default: stdin)");
+
+    CLI::App* stop =
+        configured("stop", "Ask a run to stop", [this](const Config& config) { return stop_command(config, run_); });
+    add_socket(stop);
+    stop->add_option("RUN", run_, "The run's name, or its folder")->required();
+  }
+
+  void add_readers() {
+    CLI::App* report =
+        command("report", "Print a run's report", [this] { return report_command(run_, json_, check_); });
+    report->add_option("RUN_DIR", run_, "The run's folder")->required();
+    report->add_flag("--json", json_, "Print it as JSON");
+    report->add_flag("--check", check_, "Exit 80 for poison, and 81 for any other failure or a lost run");
+
+    CLI::App* exporter = command("export", "Print every point of a run",
+                                 [this] { return export_command(run_, *from_name<ExportFormat>(format_)); });
+    exporter->add_option("RUN_DIR", run_, "The run's folder")->required();
+    exporter->add_option("--format", format_, "csv (the default) or jsonl")->check(CLI::IsMember({"csv", "jsonl"}));
+  }
+
+  CLI::App app_{"A metrics sidecar for training loops.", "stepwatch"};
+  std::function<int()> action_;
+  ConfigFlags flags_;
+  Lifetime lifetime_ = Lifetime::until_signal;
+  std::vector<std::string> trainer_;
+  std::optional<std::string> file_;
+  std::string run_;
+  std::string format_ = "csv";
+  bool json_ = false;
+  bool check_ = false;
+};
+
+}  // namespace
+
+int complain(std::string_view message, int code) {
+  print_to_stderr("stepwatch: " + printable(message));
+  return code;
+}
+
+}  // namespace sw
+
+int main(int count, char** arguments) try {
+  return sw::CommandLine().run(count, arguments);
+} catch (const std::exception& error) {
+  return sw::complain(error.what());
+}

@@ -1,0 +1,106 @@
+// `post` and `stop`: plain clients of the socket.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "commands.hpp"
+#include "core/unix_socket.hpp"
+#include "store/run_lock.hpp"
+#include "wire/lines.hpp"
+
+namespace sw {
+namespace {
+
+constexpr std::string_view last_id = "stepwatch-post";
+
+Checked<Fd> connect_to_sidecar(const Config& config) {
+  if (config.socket) return connect_to(*config.socket);
+  if (auto serving = socket_serving(config.dir).and_then(connect_to)) return serving;
+  return default_socket().and_then(connect_to);
+}
+
+int no_sidecar(const Cause& cause) {
+  return complain(
+      fmt::format("no sidecar answers: {}. Start one with `stepwatch serve` or `stepwatch run`", cause.message));
+}
+
+/// Calls `use` with each of the sidecar's lines, until it returns false. False if the sidecar hangs up first.
+template <class Use>
+bool read_answers(int socket, Use use) {
+  LineSplitter lines(SIZE_MAX);
+  std::vector<char> block(65536);
+  while (wait_ready(socket, POLLIN, Instant::max())) {
+    const Received got = receive_some(socket, block);
+    if (got.closed) break;
+    lines.feed({block.data(), got.bytes});
+    while (const auto line = lines.next()) {
+      Json answer = parse_json(line->text, Source::own).value_or(Json::object());
+      if (!use(line->text, answer)) return true;
+    }
+  }
+  return false;
+}
+
+Checked<void> send_input(int input, int socket) {
+  std::vector<char> block(65536);
+  Checked<void> outcome;
+  while (const ssize_t got = ::read(input, block.data(), block.size())) {
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) outcome = fail_system("reading the input", errno);
+    if (got < 0 || !send_all(socket, {block.data(), static_cast<std::size_t>(got)}, Instant::max())) break;
+  }
+  std::ignore = send_all(socket, fmt::format("\n{}\n", dump({{"type", "detach"}, {"id", last_id}})), Instant::max());
+  return outcome;
+}
+
+}  // namespace
+
+int post_command(const Config& config, const std::optional<std::string>& file) {
+  const bool from_file = file && *file != "-";
+  const Fd input(from_file ? ::open(file->c_str(), O_RDONLY | O_CLOEXEC) : ::dup(STDIN_FILENO));
+  if (!input) return complain(fail_system("opening " + file.value_or("stdin"), errno).value().message, exit_usage);
+  const auto socket = connect_to_sidecar(config);
+  if (!socket) return no_sidecar(socket.error());
+
+  // Sent from a thread, so that answers are read meanwhile and neither side's buffer fills.
+  Checked<void> sent;
+  std::thread sender([&] { sent = send_input(input.get(), socket->get()); });
+  bool refused = false;
+  const bool answered = read_answers(socket->get(), [&](std::string_view line, Json& answer) {
+    const bool last = answer["id"] == last_id;
+    refused |= answer["type"] == "refused";
+    // The answer to our own `detach` is shown only if it carries failures that no other has.
+    if (!last || !answer["error"].is_null()) std::ignore = write_all(STDOUT_FILENO, std::string(line) + '\n');
+    return !last;
+  });
+  // The sender may be waiting for input that never comes.
+  if (!answered) std::quick_exit(complain("the sidecar hung up before it had processed every line"));
+  sender.join();
+  if (!sent) return complain(sent.error().message);
+  return refused ? exit_trouble : 0;
+}
+
+int stop_command(const Config& config, const std::string& run) {
+  std::filesystem::path dir = run.find('/') == std::string::npos ? config.dir / run : std::filesystem::path(run);
+  if (!dir.has_filename()) dir = dir.parent_path();
+  const auto owner = RunLock::owner(dir);
+  const auto socket = owner ? connect_to(*owner) : connect_to_sidecar(config);
+  if (!socket) return complain(fmt::format("no run is going on in {}", dir.string()));
+
+  const std::string request = dump({{"type", "stop"}, {"run", dir.filename().string()}, {"id", 1}}) + '\n';
+  std::optional<std::string> refusal;
+  const bool answered = send_all(socket->get(), request, Instant::max()) &&
+                        read_answers(socket->get(), [&](std::string_view, Json& answer) {
+                          if (answer["type"] == "refused") refusal = answer["message"];
+                          return answer["id"] != 1;
+                        });
+  if (!answered || refusal) return complain(refusal.value_or("the sidecar hung up"));
+  fmt::print("asked {} to stop\n", dir.filename().string());
+  return 0;
+}
+
+}  // namespace sw

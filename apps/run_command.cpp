@@ -1,0 +1,124 @@
+// `run`: a thin parent of both the sidecar and the trainer, so that the trainer's output never depends on the sidecar.
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "child_sidecar.hpp"
+#include "commands.hpp"
+#include "store/attempt.hpp"
+#include "store/report_file.hpp"
+#include "view/report_text.hpp"
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+struct Ending {
+  ExitStatus status;
+  bool interrupted = false;  // someone asked `run` itself to end
+};
+
+Fd catch_signals() {
+  sigset_t caught;
+  ::sigemptyset(&caught);
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) ::sigaddset(&caught, number);
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, there would be no exit code to collect
+  ::pthread_sigmask(SIG_BLOCK, &caught, nullptr);
+  return Fd(::signalfd(-1, &caught, SFD_CLOEXEC));
+}
+
+Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar) {
+  const Fd signals = catch_signals();
+  ::setenv("STEPWATCH_SOCKET", sidecar.socket().c_str(), 1);
+  const auto child = spawn(command);
+  if (!child) {
+    const auto* number = child.error().find<std::int64_t>("errno");
+    return {{complain(child.error().message, number && *number == ENOENT ? 127 : 126)}};  // as a shell does
+  }
+  sidecar.tell("pid", *child);
+
+  Ending ending;
+  int status = 0;
+  while (::waitpid(*child, &status, WNOHANG) == 0) {
+    std::array watched{pollfd{signals.get(), POLLIN, 0}, pollfd{sidecar.news(), POLLIN, 0}};
+    ::poll(watched.data(), watched.size(), -1);
+    if (watched[1].revents != 0) sidecar.read_news();
+    signalfd_siginfo signal{};
+    if (watched[0].revents == 0 || ::read(signals.get(), &signal, sizeof signal) < 0) continue;
+    const auto number = static_cast<int>(signal.ssi_signo);
+    ending.interrupted |= number == SIGINT || number == SIGTERM || number == SIGHUP;
+    // The terminal sends Ctrl-C to the trainer too, and a second one would cut its clean-up short.
+    const bool from_keyboard = signal.ssi_code == SI_KERNEL && number != SIGHUP;
+    if (number != SIGCHLD && !from_keyboard) ::kill(*child, number);
+  }
+  ending.status = ExitStatus::from_wait(status);
+  return ending;
+}
+
+Result<void> write_report_of_silence(const std::filesystem::path& dir, const std::string& name) {
+  const auto attempt = start_attempt(dir, "");
+  if (!attempt) return pass_on(attempt);
+  const Report report{.run = name,
+                      .attempt = attempt->points.attempt(),
+                      .diagnostics = {{"run", "the command never connected to the sidecar", 1}}};
+  if (auto written = write_report(dir, encode(report)); !written) {
+    return refuse(Refusal::unavailable, "{}", written.error().message);
+  }
+  return {};
+}
+
+/// Adds what only the parent knows. Gives the exit code that the run calls for, or 0 for the command's own.
+int conclude(Json& report, const Ending& ending) {
+  const Json stop = report["stop"];
+  const auto reason = stop.is_object() ? from_name<StopReason>(stop.value("reason", "")) : std::nullopt;
+  const bool stopped_by_failure = reason && is_failure(*reason);
+  report["exit_code"] = ending.status.code;
+  report["updated"] = format_time(wall_now());
+  if (ending.status.code != 0 && !stopped_by_failure) {
+    const bool killed = report["status"] == "lost" && ending.status.signal != 0;
+    const bool was_interrupted = ending.interrupted || (report["status"] == "stopped" && !reason);
+    if (!killed) report["status"] = name_of(Status::failed);
+    if (was_interrupted) report["status"] = name_of(Status::stopped);
+  }
+  if (report["device_poisoned"] == true) return exit_poisoned;
+  return stopped_by_failure ? exit_failed : 0;
+}
+
+}  // namespace
+
+int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command) {
+  if (command.empty())
+    return complain("give the trainer's command after --, as in: stepwatch run -- python train.py", exit_usage);
+  std::error_code error;
+  std::filesystem::create_directories(config.dir, error);
+  if (error)
+    return complain(fmt::format("the folder {} is not writable: {}", config.dir.string(), error.message()), exit_usage);
+  auto sidecar = ChildSidecar::start(config, flags);
+  if (!sidecar) return complain(sidecar.error().message);
+
+  const Ending ending = run_to_end(command, *sidecar);
+  sidecar->tell("exit", ending.status.code);
+  auto runs = sidecar->finish();
+  if (runs.empty()) {
+    const auto written = write_report_of_silence(config.dir / config.run_name, config.run_name);
+    if (!written) return complain(written.error().message, ending.status.code);
+    runs.push_back(config.dir / config.run_name);
+  }
+
+  int code = ending.status.code;
+  for (const std::filesystem::path& dir : runs) {
+    auto report = read_report(dir);
+    const int called_for = report ? conclude(*report, ending) : 0;
+    if (called_for != 0 && (called_for == exit_poisoned || code != exit_poisoned)) code = called_for;
+    const auto written = report.and_then([&](const Json& json) { return write_report(dir, json); });
+    if (!written) complain(written.error().message);
+    if (report) std::ignore = write_all(STDERR_FILENO, "\n" + report_text(*report, dir));
+  }
+  return code;
+}
+
+}  // namespace sw

@@ -1,0 +1,52 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "commands.hpp"
+#include "core/unix_socket.hpp"
+#include "server/serve.hpp"
+
+namespace sw {
+namespace {
+
+/// The parent exits, which tells the client that the socket is ready and leaves it no child to reap. The daemon lets go
+/// of the trainer's output, or whoever reads that would wait for the daemon too.
+void go_to_background() {
+  const pid_t child = ::fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (child > 0) ::_exit(0);
+  const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing.get(), standard);
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+int serve_command(Config config, Lifetime lifetime) {
+  if (!config.socket) {
+    const auto socket = default_socket();
+    if (!socket) return complain(socket.error().message);
+    config.socket = *socket;
+  }
+  auto listener = Listener::bind(*config.socket);
+  if (!listener) {
+    return complain(listener.error().message,
+                    listener.error().code == Refusal::bad_request ? exit_usage : exit_trouble);
+  }
+  if (lifetime != Lifetime::with_command) listener->advertise(config.dir);
+  if (lifetime == Lifetime::until_idle) go_to_background();
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(number, SIG_IGN);  // the call fails instead
+  raise_descriptor_limit();
+  serve(std::move(config), std::move(*listener), lifetime);
+  return 0;
+}
+
+}  // namespace sw

@@ -1,0 +1,17 @@
+add_executable(stepwatch-demo demo/main.cpp)
+target_link_libraries(stepwatch-demo PRIVATE stepwatch::client)
+
+if(STEPWATCH_HAS_KERNELS)
+  file(REAL_PATH ${STEPWATCH_NVCC} nvcc)
+  cmake_path(GET nvcc PARENT_PATH toolkit_bin)
+  find_library(STEPWATCH_CUDART cudart_static
+    HINTS ${toolkit_bin}/.. ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES lib64 lib)
+endif()
+if(STEPWATCH_CUDART)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/gpu.o)
+  stepwatch_nvcc(demo/gpu.cu ${object} -c -Xcompiler=-fPIC)
+  target_sources(stepwatch-demo PRIVATE ${object})
+  target_link_libraries(stepwatch-demo PRIVATE ${STEPWATCH_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+else()
+  target_sources(stepwatch-demo PRIVATE demo/no_gpu.cpp)
+endif()

@@ -1,0 +1,87 @@
+#include "connection.hpp"
+
+#include <nanobind/stl/string.h>
+
+namespace sw::python {
+namespace {
+
+void check_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+template <class Wait>
+auto without_gil(Wait wait) {
+  const nb::gil_scoped_release released;
+  return wait();
+}
+
+template <class T>
+T or_raise(Result<T> result) {
+  if (result) return std::move(*result);
+  const Refusal code = result.error().code;
+  raise(code == Refusal::unavailable || code == Refusal::conflict ? "Error" : "InvalidArgument",
+        result.error().message);
+}
+
+}  // namespace
+
+Connection::Connection(const ClientOptions& options)
+    : client_(or_raise(without_gil([&] { return Client::connect(options, check_signals); }))) {}
+
+void Connection::raise_if_poisoned() {
+  if (!client_->poisoned()) return;
+  raised_ = true;
+  const auto [message, report] = without_gil([&] { return client_->poisoning(check_signals); });
+  raise("DevicePoisoned", message, nb::module_::import_("stepwatch._json").attr("loads")(report));
+}
+
+void Connection::require_open() {
+  raise_if_poisoned();
+  if (client_->finished()) raise("Error", "the run has finished");
+}
+
+void Connection::return_borrowed() {
+  while (!borrowed_.empty() && client_->gpu_finished(borrowed_.front().first)) {
+    // Freeing them may let another thread in, so they leave the queue first.
+    const std::vector<nb::object> returned = std::move(borrowed_.front().second);
+    borrowed_.pop_front();
+  }
+}
+
+void Connection::log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed) {
+  const std::uint64_t gpu_work = client_->log(batch, streams);
+  if (gpu_work != 0 && !borrowed.empty()) borrowed_.emplace_back(gpu_work, std::move(borrowed));
+  return_borrowed();
+  raise_if_poisoned();
+}
+
+template <class Wait>
+auto Connection::while_open(Wait wait) {
+  require_open();
+  auto result = without_gil(wait);
+  return_borrowed();
+  raise_if_poisoned();
+  return result;
+}
+
+std::string Connection::end_split(const std::string& split, std::optional<std::int64_t> step,
+                                  const std::optional<std::vector<int>>& ranks) {
+  return or_raise(while_open([&] { return client_->end_split(split, step, ranks, check_signals); }));
+}
+
+bool Connection::flush() {
+  return while_open([&] { return client_->flush(check_signals); });
+}
+
+bool Connection::sync_stop() {
+  return while_open([&] { return client_->sync_stop(check_signals); });
+}
+
+void Connection::finish(const std::string& outcome, const std::optional<std::string>& message, bool may_raise) {
+  without_gil([&] { client_->finish(outcome, message, check_signals); });
+  return_borrowed();
+  if (may_raise && !raised_) raise_if_poisoned();
+}
+
+}  // namespace sw::python

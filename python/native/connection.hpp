@@ -1,0 +1,54 @@
+// The client core as Python holds it. Calls that wait release the GIL, and end on Ctrl-C.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <deque>
+
+#include "client/client.hpp"
+
+namespace sw::python {
+
+namespace nb = nanobind;
+
+/// Raises `stepwatch._errors.NAME(*arguments)`.
+template <class... Arguments>
+[[noreturn]] void raise(const char* name, const Arguments&... arguments) {
+  const nb::object type = nb::module_::import_("stepwatch._errors").attr(name);
+  PyErr_SetObject(type.ptr(), type(arguments...).ptr());
+  throw nb::python_error();
+}
+
+class Connection {
+ public:
+  explicit Connection(const ClientOptions& options);
+
+  [[nodiscard]] Client& client() const { return *client_; }
+
+  /// `borrowed` is kept until the GPU has read it.
+  void log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed);
+
+  std::string end_split(const std::string& split, std::optional<std::int64_t> step,
+                        const std::optional<std::vector<int>>& ranks);
+  bool flush();
+  bool sync_stop();
+
+  /// Raises DevicePoisoned only if `may_raise`, and only if no call has yet.
+  void finish(const std::string& outcome, const std::optional<std::string>& message, bool may_raise);
+
+  /// Raises DevicePoisoned after poison, and Error once the run has finished.
+  void require_open();
+
+ private:
+  template <class Wait>
+  auto while_open(Wait wait);
+
+  void raise_if_poisoned();
+  void return_borrowed();
+
+  std::shared_ptr<Client> client_;
+  std::deque<std::pair<std::uint64_t, std::vector<nb::object>>> borrowed_;
+  bool raised_ = false;
+};
+
+}  // namespace sw::python

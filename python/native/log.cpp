@@ -1,0 +1,161 @@
+#include "log.hpp"
+
+#include "core/split.hpp"
+#include "values.hpp"
+
+namespace sw::python {
+namespace {
+
+struct Logger {
+  nb::object owner;
+  Connection* connection;
+  std::optional<std::string> split;
+};
+
+using Item = std::pair<std::string_view, nb::handle>;
+
+struct Call {
+  std::vector<Item> items;
+  nb::object mapping;  // owns the items that came in a mapping
+  std::optional<std::int64_t> step;
+  std::optional<std::int64_t> epoch;
+  nb::handle weight = Py_None;
+};
+
+std::string_view text_of(nb::handle text) {
+  Py_ssize_t size = 0;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (bytes == nullptr) throw nb::python_error();
+  return {bytes, static_cast<std::size_t>(size)};
+}
+
+std::optional<std::int64_t> counter_of(std::string_view name, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  if (PyIndex_Check(value.ptr()) == 0) {
+    throw nb::type_error(fmt::format("{} must be an integer, not {}", name, nb::inst_name(value).c_str()).c_str());
+  }
+  const Py_ssize_t counter =
+      PyNumber_AsSsize_t(value.ptr(), nullptr);  // clamped, and then a failure like any bad value
+  if (counter == -1 && PyErr_Occurred()) throw nb::python_error();
+  return counter;
+}
+
+void read_mapping(Call& call, nb::handle values) {
+  if (PyDict_Check(values.ptr()) == 0 && !nb::hasattr(values, "keys")) {
+    throw nb::type_error(
+        fmt::format("log takes a mapping of names to values, not {}", nb::inst_name(values).c_str()).c_str());
+  }
+  call.mapping = PyDict_CheckExact(values.ptr()) ? nb::borrow(values)
+                                                 : nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(values);
+  call.items.reserve(nb::len(call.mapping));
+  for (const auto [name, value] : nb::borrow<nb::dict>(call.mapping)) {
+    if (!nb::isinstance<nb::str>(name)) {
+      throw nb::type_error(fmt::format("a value's name must be text, not {}", nb::inst_name(name).c_str()).c_str());
+    }
+    call.items.emplace_back(text_of(name), value);
+  }
+}
+
+Call read_arguments(PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) {
+  if (positional > 1) throw nb::type_error("log takes one positional argument at most: a mapping of names to values");
+  Call call;
+  if (positional == 1 && arguments[0] != Py_None) read_mapping(call, arguments[0]);
+  const auto from_mapping = std::ssize(call.items);
+  const Py_ssize_t count = keywords ? PyTuple_Size(keywords) : 0;
+  call.items.reserve(from_mapping + count);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const std::string_view name = text_of(PyTuple_GetItem(keywords, i));
+    const nb::handle value = arguments[positional + i];
+    if (name == "step" || name == "epoch") {
+      (name == "step" ? call.step : call.epoch) = counter_of(name, value);
+    } else if (name == "weight") {
+      call.weight = value;
+    } else if (name.starts_with('_')) {
+      throw nb::type_error(
+          fmt::format("{} is reserved, like every keyword that starts with an underscore", name).c_str());
+    } else if (std::ranges::count(std::span(call.items).first(from_mapping), name, &Item::first) > 0) {
+      throw nb::type_error(fmt::format("log got two values for {}", name).c_str());
+    } else {
+      call.items.emplace_back(name, value);
+    }
+  }
+  return call;
+}
+
+Site caller() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (frame == nullptr) return {};
+  static const nb::handle filename = PyUnicode_InternFromString("co_filename");
+  const nb::object file = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))).attr(filename);
+  Py_ssize_t size = 0;
+  const char* bytes = PyUnicode_AsUTF8AndSize(file.ptr(), &size);
+  if (bytes != nullptr) return {{bytes, static_cast<std::size_t>(size)}, PyFrame_GetLineNumber(frame)};
+  PyErr_Clear();  // a path that is not UTF-8
+  return {};
+}
+
+/// One split's share of a call.
+class Posting {
+ public:
+  Posting(const Call& call, std::string split)
+      : batch_{.split = std::move(split), .epoch = call.epoch, .step = call.step, .call = caller()} {
+    batch_.scalars.reserve(call.items.size());
+    if (!call.weight.is_none()) taker_.take_weight(call.weight);
+  }
+
+  void take(std::string_view name, nb::handle value) { taker_.take(name, value); }
+  void prepare() { streams_ = taker_.finish(); }
+  void post(Connection& connection) { connection.log(batch_, streams_, taker_.release_borrowed()); }
+
+ private:
+  Batch batch_;
+  ValueTaker taker_{batch_};
+  std::vector<cuda::Stream> streams_;
+};
+
+void log(const Logger& logger, const Call& call) {
+  logger.connection->require_open();
+  if (logger.split) {
+    Posting posting(call, *logger.split);
+    for (const auto& [name, value] : call.items) posting.take(name, value);
+    posting.prepare();
+    return posting.post(*logger.connection);
+  }
+  // Nothing is posted until every value has been taken, so a TypeError leaves no part of the call behind.
+  std::map<std::string, Posting> postings;
+  for (const auto& [qualified, value] : call.items) {
+    const auto [split, name] = split_of_name(qualified);
+    postings.try_emplace(split, call, split).first->second.take(name, value);
+  }
+  for (auto& [split, posting] : postings) posting.prepare();
+  for (auto& [split, posting] : postings) posting.post(*logger.connection);
+}
+
+PyObject* call_log(PyObject* self, PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) noexcept {
+  try {
+    log(*static_cast<Logger*>(nb::borrow<nb::capsule>(self).data()), read_arguments(arguments, positional, keywords));
+    Py_RETURN_NONE;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const nb::builtin_exception& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+nb::object make_log(nb::object connection, std::optional<std::string> split) {
+  static PyMethodDef definition{"log", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&call_log)),
+                                METH_FASTCALL | METH_KEYWORDS,
+                                "log(values=None, /, *, step=None, epoch=None, weight=None, **named)\n--\n\n"
+                                "Posts one batch of numbers and tensors. It never waits for the GPU or the sidecar."};
+  auto* held = nb::cast<Connection*>(connection);
+  const nb::capsule logger(new Logger{std::move(connection), held, std::move(split)},
+                           [](void* one) noexcept { delete static_cast<Logger*>(one); });
+  return nb::steal(PyCFunction_New(&definition, logger.ptr()));
+}
+
+}  // namespace sw::python

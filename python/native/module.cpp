@@ -1,0 +1,39 @@
+// stepwatch._native. python/stepwatch/_native.pyi gives its types.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/split.hpp"
+#include "log.hpp"
+
+namespace nb = nanobind;
+using sw::python::Connection;
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold a run while the interpreter exits
+  module.attr("version") = SW_VERSION;
+  module.def("make_log", &sw::python::make_log, nb::arg("connection"), nb::arg("split").none());
+  module.def("parse_split", [](const std::string& text) {
+    auto split = sw::parse_split(text);
+    if (!split) sw::python::raise("InvalidArgument", split.error().message);
+    return *split;
+  });
+
+  nb::class_<Connection>(module, "Connection")
+      .def(
+          "__init__",
+          [](Connection* self, std::string hello, std::optional<std::string> dir, std::optional<std::string> executable,
+             std::int64_t ring_mb, double timeout) {
+            new (self) Connection({std::move(hello), {std::move(dir), std::move(executable)}, ring_mb, timeout});
+          },
+          nb::arg("hello"), nb::arg("dir").none(), nb::arg("executable").none(), nb::arg("ring_mb"), nb::arg("timeout"))
+      .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none())
+      .def("flush", &Connection::flush)
+      .def("sync_stop", &Connection::sync_stop)
+      .def("finish", &Connection::finish, nb::arg("outcome"), nb::arg("message").none(), nb::arg("may_raise"))
+      .def("error", [](const Connection& self) { return self.client().error(); })
+      .def_prop_ro("should_stop", [](const Connection& self) { return self.client().should_stop(); })
+      .def_prop_ro("name", [](const Connection& self) { return self.client().identity().name; })
+      .def_prop_ro("dir", [](const Connection& self) { return self.client().identity().dir; })
+      .def_prop_ro("attempt", [](const Connection& self) { return self.client().identity().attempt; });
+}

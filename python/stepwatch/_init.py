@@ -1,0 +1,79 @@
+"""Starts runs, and sees that the last one is finished when the process exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepwatch import _json, _native
+from stepwatch._executable import EXECUTABLE
+from stepwatch._run import Run
+
+_current: Run | None = None
+
+
+def _interactive() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(sys, "ps1") or bool(sys.flags.interactive) or bool(ipython and ipython.get_ipython())
+
+
+def _uncaught_exception() -> BaseException | None:
+    """Python keeps it for post-mortem debugging. At a prompt it is only the last mistake that was typed."""
+    return None if _interactive() else getattr(sys, "last_value", None)
+
+
+def _finish_at_exit() -> None:
+    if _current is not None:
+        _current._end(_uncaught_exception(), may_raise=False)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | Mapping) else None if value is None else list(value)
+
+
+def init(
+    run: str | None = None,
+    *,
+    metrics: Iterable[str | Mapping[str, Any]] | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    ignore_index: int | None = None,
+    expect: Mapping[str, Mapping[str, Any]] | None = None,
+    stop_on: Iterable[str] | None = None,
+    config: Any = None,
+    signal: bool | None = None,
+    resume: Mapping[str, int] | None = None,
+    ring_mb: int = 64,
+    timeout: float = 330,
+    **hello: Any,
+) -> Run:
+    """Starts or joins a run, through the sidecar at STEPWATCH_SOCKET or the one that serves `dir`.
+
+    If there is none, it starts one. A run that this process started earlier is finished first.
+    docs/python.md describes each argument.
+    """
+    global _current
+    if _current is not None:
+        _current._end(None, may_raise=False)
+    hello.update(
+        run=run,
+        metrics=_listed(metrics),
+        rank=rank,
+        world_size=world_size,
+        ignore_index=ignore_index,
+        expect=expect,
+        stop_on=_listed(stop_on),
+        config=config if isinstance(config, Mapping) else getattr(config, "__dict__", config),
+        signal=not _interactive() if signal is None else signal,
+        resume=resume,
+    )
+    folder = None if dir is None else os.path.abspath(dir)
+    _current = Run(_native.Connection(_json.dumps(hello), folder, EXECUTABLE, ring_mb, timeout))
+    # Registered anew, so that it runs before the exit handlers of the libraries that are loaded by now.
+    atexit.unregister(_finish_at_exit)
+    atexit.register(_finish_at_exit)
+    return _current

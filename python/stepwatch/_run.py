@@ -1,0 +1,165 @@
+"""A run and its splits, as the training loop sees them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stepwatch import _json, _native
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+class Log(Protocol):
+    """Posts one batch of numbers and tensors. It never waits for the GPU or the sidecar."""
+
+    def __call__(
+        self,
+        values: Mapping[str, Any] | None = None,
+        /,
+        *,
+        step: int | None = None,
+        epoch: int | None = None,
+        weight: Any = None,
+        **named: Any,
+    ) -> None: ...
+
+
+class Values(Mapping[str, Any]):
+    """A split's values by name: each a float, a list with one for each class, or None if it is undefined."""
+
+    complete: bool
+    """False if a rank or a batch is missing from any value."""
+
+    incomplete: dict[str, str]
+    """For each such value, the reason. The key "*" stands for all of them."""
+
+    def __init__(self, results: Mapping[str, Any]) -> None:
+        self._values: dict[str, Any] = _json.to_value(results["values"])
+        self.complete = results["complete"]
+        self.incomplete = results["incomplete"]
+
+    def __getitem__(self, name: str) -> Any:
+        # Without an answer there are no names either, and a lost sidecar must not end the loop with a KeyError.
+        return math.nan if "*" in self.incomplete and not self._values else self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values) if self.complete else f"{self._values!r} (incomplete: {self.incomplete!r})"
+
+
+class Split:
+    """One of `train`, `valid`, `test` and `test/NAME`."""
+
+    name: str
+    log: Log
+
+    def __init__(self, connection: _native.Connection, name: str) -> None:
+        self._connection = connection
+        self.name = _native.parse_split(name)
+        self.log = _native.make_log(connection, self.name)
+
+    def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
+        """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
+        reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))
+        return Values(_json.loads(reply))
+
+
+class TestSplits(Split):
+    """`run.test` is the split `test`, and `run.test("ood")` is `test/ood`."""
+
+    def __call__(self, name: str | None = None) -> Split:
+        return self if name is None else Split(self._connection, f"test/{name}")
+
+
+def ending_for(error: BaseException | None) -> tuple[str, str | None]:
+    """The outcome and message of a run that `error` ended."""
+    if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+        return "finished", None
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted", None
+    import traceback  # noqa: PLC0415 - slow to import, and most runs never need it
+
+    summary = traceback.format_exception_only(error)[0].splitlines()[0]
+    text = f"{summary}\n{''.join(traceback.format_exception(error, limit=-30))}"
+    return "failed", text.encode(errors="replace").decode()
+
+
+class Run:
+    """One rank's connection to a run. `stepwatch.init` makes it."""
+
+    train: Split
+    valid: Split
+    test: TestSplits
+
+    log: Log
+    """Takes each value's split from its name, as in "valid/loss", and `train` without one."""
+
+    def __init__(self, connection: _native.Connection) -> None:
+        self._connection = connection
+        self.train = Split(connection, "train")
+        self.valid = Split(connection, "valid")
+        self.test = TestSplits(connection, "test")
+        self.log = _native.make_log(connection, None)
+
+    @property
+    def name(self) -> str:
+        """The run's name."""
+        return self._connection.name
+
+    @property
+    def dir(self) -> Path:
+        """The run's folder, as the sidecar sees it."""
+        from pathlib import Path  # noqa: PLC0415 - slow to import
+
+        return Path(self._connection.dir)
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1, and rises each time that the run is started again."""
+        return self._connection.attempt
+
+    @property
+    def should_stop(self) -> bool:
+        """Turns true on all ranks at the same point: at an `end` of all ranks, or at `sync_stop`. With one, at once."""
+        return self._connection.should_stop
+
+    @property
+    def error(self) -> dict[str, Any] | None:
+        """The run's whole error, as in report.json, as of the last `end`, `flush` or `finish`."""
+        error: dict[str, Any] | None = _json.loads(self._connection.error())
+        return error
+
+    def sync_stop(self) -> bool:
+        """Waits until every rank has called it, and gives all of them the same `should_stop`."""
+        return self._connection.sync_stop()
+
+    def flush(self) -> bool:
+        """Waits until all that was logged is on disk. False if the sidecar did not confirm it."""
+        return self._connection.flush()
+
+    def finish(self) -> None:
+        """Ends this rank and its open splits. Calling it again does nothing."""
+        self._end(None, may_raise=True)
+
+    def _end(self, error: BaseException | None, *, may_raise: bool) -> None:
+        self._connection.finish(*ending_for(error), may_raise)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._end(error, may_raise=error is None)

@@ -1,0 +1,96 @@
+"""The slow side of taking values: done once for each type, or for libraries that have no C interface.
+
+No library is imported here. One that has made a tensor is in `sys.modules` already.
+"""
+
+from __future__ import annotations
+
+import enum
+import numbers
+import sys
+from typing import Any
+
+_CUDA_DEVICE_TYPES = (2, 13)  # DLPack's plain and managed CUDA memory
+_DEFAULT_STREAM = 1  # how DLPack writes CUDA's legacy default stream
+
+
+class Way(enum.IntEnum):
+    """How the native `log` takes a type's values."""
+
+    NUMBER = 0
+    BUFFER = 1
+    EXCHANGE = 2
+    EXPORTED = 3
+
+
+def _is(kind: type, module: str, *names: str) -> bool:
+    library = sys.modules.get(module)
+    return library is not None and issubclass(kind, tuple(getattr(library, name) for name in names))
+
+
+def way_for(name: str, kind: type) -> Way:
+    """Raises TypeError for a type that `log` does not take."""
+    if issubclass(kind, numbers.Real) or _is(kind, "numpy", "bool_"):
+        return Way.NUMBER
+    if _is(kind, "numpy.ma", "MaskedArray"):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled(ignore_index)")
+    if _is(kind, "numpy", "ndarray"):
+        return Way.BUFFER
+    if _is(kind, "torch", "Tensor"):
+        plain = sys.modules["torch"].Tensor
+        # These export without an error, but with an address that points nowhere.
+        if getattr(kind, "__torch_dispatch__", None) is not getattr(plain, "__torch_dispatch__", None):
+            raise TypeError(f"{name} is a {kind.__name__}, which has no elements of its own; log a plain tensor")
+        return Way.EXCHANGE if hasattr(kind, "__dlpack_c_exchange_api__") else Way.EXPORTED
+    if hasattr(kind, "__dlpack__") or (_is(kind, "numpy", "generic") and kind.__name__ == "bfloat16"):
+        return Way.EXPORTED
+    raise TypeError(f"{name} is a {kind.__name__}; log takes numbers and NumPy, PyTorch, JAX and CuPy tensors")
+
+
+def _gpu_of(value: Any) -> int | None:
+    if _is(type(value), "numpy", "ndarray", "generic"):
+        return None
+    kind, index = value.__dlpack_device__()
+    return int(index) if kind in _CUDA_DEVICE_TYPES else None
+
+
+def _own_stream(value: Any, gpu: int) -> int | None:
+    if _is(type(value), "torch", "Tensor"):
+        return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+    if _is(type(value), "cupy", "ndarray"):
+        with value.device:
+            return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    return None
+
+
+def _export_one(value: Any, streams: dict[int, int]) -> tuple[Any, bool]:
+    if _is(type(value), "numpy", "ndarray", "generic"):
+        array = sys.modules["numpy"].asarray(value)
+        if array.dtype.name == "bfloat16":
+            return array.view("u2"), True
+        return array.astype(array.dtype.newbyteorder("="), order="C"), False
+    gpu = _gpu_of(value)
+    if _is(type(value), "torch", "Tensor"):
+        return value.detach().resolve_neg().__dlpack__(stream=None if gpu is None else -1), False
+    if gpu is None:
+        return value.__dlpack__(), False
+    # Given a stream, the library makes it wait for the tensor. Without one, JAX would block the host.
+    return value.__dlpack__(stream=streams.setdefault(gpu, 0) or _DEFAULT_STREAM), False
+
+
+def export(values: list[tuple[str, Any]], streams: dict[int, int]) -> list[tuple[Any, bool]]:
+    """Gives for each value a DLPack capsule or an array, and whether that array's bits are bfloat16.
+
+    `streams` holds the stream in which each GPU's tensors will be read, and gains the GPUs that it lacks.
+    """
+    name = ""
+    try:
+        for name, value in values:  # noqa: B007
+            if (gpu := _gpu_of(value)) is not None and (stream := _own_stream(value, gpu)) is not None:
+                streams.setdefault(gpu, stream)
+        exports = []
+        for name, value in values:  # noqa: B007
+            exports.append(_export_one(value, streams))
+    except Exception as error:
+        raise TypeError(f"{name} cannot be read as a tensor: {error}") from error
+    return exports

@@ -1,0 +1,26 @@
+"""Checks that each folder of src/ includes only the folders that src/CMakeLists.txt says it uses."""
+
+import re
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).parent.parent / "src"
+
+
+def main() -> int:
+    parts = re.findall(r"^stepwatch_part\((\w+)(?: USES ([a-z ]+))?", (SOURCE / "CMakeLists.txt").read_text(), re.M)
+    allowed = {name: {name, *uses.split()} for name, uses in parts}
+    allowed["client"].add("stepwatch")  # the public headers
+    breaches = [
+        f"{path.relative_to(SOURCE.parent)} includes {folder}/, which {path.parent.name} may not use"
+        for path in sorted(SOURCE.glob("*/*"))
+        for folder in re.findall(r'^#include "(\w+)/', path.read_text(), re.M)
+        if folder not in allowed[path.parent.name]
+    ]
+    for breach in breaches:
+        print(breach)
+    return 1 if breaches else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Installing, for the other scripts. Nothing is installed twice.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/.venv
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+refresh_packages() {
+  [ -n "${packages_refreshed:-}" ] || as_root apt-get update -qq
+  packages_refreshed=1
+}
+
+install_packages() {
+  local package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so these are taken to be installed: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ "${#missing[@]}" -gt 0 ] || return 0
+  echo "Installing ${missing[*]}"
+  refresh_packages
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+make_venv() {
+  install_packages python3-venv python3-dev ca-certificates
+  [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+}
+
+pip_install() {
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+# Also points CUDA_HOME at the toolkit that install_nvcc left, if that is the only one.
+have_nvcc() {
+  if command -v nvcc >/dev/null || [ -x "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" ]; then return 0; fi
+  [ -x "$root/build/toolkit/nvidia/cu13/bin/nvcc" ] && export CUDA_HOME=$root/build/toolkit/nvidia/cu13
+}
+
+install_nvcc() {
+  echo "Installing the CUDA compiler"
+  make_venv
+  pip_install --target "$root/build/toolkit" "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*"
+  have_nvcc
+}

@@ -1,0 +1,38 @@
+# A folder is a target. scripts/check_layers.py holds each folder's includes to the parts that it lists here.
+function(stepwatch_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "USES;LINKS")
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "public_api.cpp$")
+  list(TRANSFORM part_USES PREPEND sw_)
+  add_library(sw_${name} STATIC ${sources})
+  target_link_libraries(sw_${name} PUBLIC sw_common ${part_USES} ${part_LINKS})
+endfunction()
+
+stepwatch_part(core)
+stepwatch_part(cuda USES core)
+stepwatch_part(reduce USES core cuda LINKS hwy::hwy)
+stepwatch_part(wire USES core)
+stepwatch_part(metrics USES core)
+stepwatch_part(store USES core wire LINKS SQLite::SQLite3)
+stepwatch_part(pipeline USES core cuda reduce metrics store)
+stepwatch_part(server USES core cuda wire store pipeline)
+stepwatch_part(view USES core wire)
+stepwatch_part(client USES core cuda reduce wire)
+
+if(STEPWATCH_HAS_KERNELS)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+  stepwatch_nvcc(reduce/kernels.cu ${image} -fatbin -I${CMAKE_CURRENT_SOURCE_DIR})
+  target_sources(sw_reduce PRIVATE ${image})
+  set_source_files_properties(reduce/kernel_image.cpp PROPERTIES
+    COMPILE_DEFINITIONS SW_KERNEL_IMAGE="${image}" OBJECT_DEPENDS ${image})
+endif()
+
+# The C++ client is a shared library, so that its users need none of our dependencies but DLPack's header.
+add_library(stepwatch_client SHARED client/public_api.cpp)
+add_library(stepwatch::client ALIAS stepwatch_client)
+set_target_properties(stepwatch_client PROPERTIES OUTPUT_NAME stepwatch EXPORT_NAME client SOVERSION 0)
+target_include_directories(stepwatch_client PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(stepwatch_client PUBLIC cxx_std_20)
+target_link_libraries(stepwatch_client PRIVATE sw_client)
+target_link_options(stepwatch_client PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,0 +1,86 @@
+// The core that the C++ and the Python client share. Safe to use from any thread. Trouble in the sidecar or the
+// transport never comes out of it as an exception: it is printed once, and shows as incomplete values.
+#pragma once
+
+#include "client/find_sidecar.hpp"
+#include "client/link.hpp"
+#include "client/poster.hpp"
+
+namespace sw {
+
+struct ClientOptions {
+  std::string hello = "{}";  // the fields of `hello`, as a JSON object
+  SidecarWanted sidecar;
+  std::int64_t ring_mb = 64;
+  double timeout_seconds = 330;  // a little longer than the sidecar waits for other ranks
+};
+
+struct RunIdentity {
+  std::string name;
+  std::string dir;
+  int attempt = 0;
+  int world_size = 1;
+};
+
+class Client {
+ public:
+  /// It touches no GPU: the rank may not have chosen its device yet.
+  static Result<std::shared_ptr<Client>> connect(const ClientOptions& options, const Interrupt& interrupt = {});
+
+  Client(Fd socket, RingWriter ring, Seconds patience);
+
+  [[nodiscard]] const RunIdentity& identity() const { return identity_; }
+
+  /// Never waits. Gives a number for `gpu_finished`, or 0 if no GPU reads the tensors after it returns.
+  std::uint64_t log(Batch& batch, std::span<const cuda::Stream> streams);
+  bool gpu_finished(std::uint64_t gpu_work);
+
+  /// The results of the `ok`, as JSON. If none comes, they say that the values are incomplete, and why.
+  Result<std::string> end_split(const std::string& split, std::optional<std::int64_t> step,
+                                const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt = {});
+
+  /// False if the sidecar did not confirm it.
+  bool flush(const Interrupt& interrupt = {});
+  bool sync_stop(const Interrupt& interrupt = {});
+
+  /// Ends the rank. It returns within seconds whatever state the GPU and the sidecar are in. Later calls do nothing.
+  void finish(std::string_view outcome, const std::optional<std::string>& message, const Interrupt& interrupt = {});
+
+  [[nodiscard]] bool should_stop() const {
+    return identity_.world_size == 1 ? link_.stop_pushed() : agreed_to_stop_.load();
+  }
+  [[nodiscard]] bool poisoned() const { return link_.poisoned() && !link_.in_forked_child(); }
+  [[nodiscard]] bool finished() const { return finished_ && !link_.in_forked_child(); }
+
+  struct Poisoning {
+    std::string message;
+    std::string report;  // JSON
+  };
+
+  /// Once `poisoned`: waits a few seconds at most for the sidecar's report.
+  Poisoning poisoning(const Interrupt& interrupt = {});
+
+  /// The run's whole error as JSON, as of the last call that waited for the sidecar; "null" if there is none.
+  std::string error();
+
+ private:
+  bool usable();
+  std::optional<std::string> ask(std::string_view request, Seconds patience, const Interrupt& interrupt,
+                                 bool despite_poison);
+  std::optional<std::string> fetch_report(const Interrupt& interrupt);
+  void warn_once(std::atomic<bool>& warned, std::string_view text) const;
+
+  Link link_;
+  RunIdentity identity_;
+  Seconds patience_;
+  std::atomic<bool> agreed_to_stop_ = false;
+  std::atomic<bool> finished_ = false;
+  std::atomic<bool> warned_of_fork_ = false;
+  std::atomic<bool> warned_of_loss_ = false;
+
+  std::mutex mutex_;  // guards the rest
+  Poster poster_;
+  std::optional<std::string> report_;  // the last that was fetched
+};
+
+}  // namespace sw

@@ -1,0 +1,77 @@
+#include "client/devices.hpp"
+
+#include <mutex>
+
+#include "cuda/errors.hpp"
+#include "cuda/health.hpp"
+
+namespace sw {
+namespace {
+
+/// What outlives a run.
+struct Shared {
+  std::mutex mutex;
+  std::map<int, Kernels> kernels;
+  std::vector<std::span<std::byte>> retired_rings;
+};
+
+Shared& shared() {
+  static Shared& all = *new Shared;
+  return all;
+}
+
+}  // namespace
+
+Checked<void> Devices::set_up(Device& device) {
+  const cuda::Gpu& gpu = device.gpu;
+  const std::scoped_lock lock(shared().mutex);
+  for (const std::span ring : std::exchange(shared().retired_rings, {})) {
+    if (gpu.driver().unregister_host(ring.data()) == cuda::success) Mapping::adopt(ring);
+  }
+  if (!shared().kernels.contains(gpu.ordinal())) {
+    const auto loaded = Kernels::load(gpu);
+    if (!loaded) return pass_on(loaded);
+    shared().kernels.emplace(gpu.ordinal(), *loaded);
+  }
+  const auto on_device = gpu.map_host(ring_.data(), ring_.size());
+  if (!on_device) return pass_on(on_device);
+  pinned_ = true;
+  device.ring_shift = *on_device - ring_.data();
+  device.kernels = &shared().kernels.at(gpu.ordinal());
+  cuda::Health::of_process().discover();
+  return {};
+}
+
+Checked<const Device*> Devices::admit(const Tensor& tensor, cuda::Stream stream) {
+  auto known = devices_.find(tensor.gpu);
+  if (known == devices_.end()) {
+    const auto gpu = cuda::Gpu::open(tensor.gpu);
+    if (!gpu) return pass_on(gpu);
+    known = devices_.emplace(tensor.gpu, Device{*gpu}).first;
+  }
+  Device& device = known->second;
+  const auto scope = device.gpu.enter();
+
+  int capturing = 0;
+  const auto asked = cuda::check(device.gpu.driver().is_capturing(stream, &capturing), "cuStreamIsCapturing");
+  if (!asked) return pass_on(asked);
+  if (capturing != 0) {
+    return fail(
+        Code::invalid_operation,
+        fmt::format("{} was logged while a CUDA graph was being captured; log it after each replay", tensor.name),
+        {{"tensor", tensor.name}});
+  }
+  if (device.kernels == nullptr) {
+    if (auto ready = set_up(device); !ready) return pass_on(ready);
+  }
+  return device.gpu.check_readable(tensor).map([&] { return &device; });
+}
+
+void Devices::retire_ring(bool kernels_finished) {
+  if (!pinned_) return;
+  const std::span ring = ring_.release();
+  const std::scoped_lock lock(shared().mutex);
+  if (kernels_finished) shared().retired_rings.push_back(ring);
+}
+
+}  // namespace sw

@@ -1,0 +1,38 @@
+// The GPUs that one ring is filled from.
+#pragma once
+
+#include <map>
+
+#include "core/posix.hpp"
+#include "reduce/kernels.hpp"
+
+namespace sw {
+
+struct Device {
+  cuda::Gpu gpu;
+  const Kernels* kernels = nullptr;
+  std::ptrdiff_t ring_shift = 0;  // from the ring's host address to its address on this GPU
+};
+
+/// One thread at a time.
+class Devices {
+ public:
+  explicit Devices(Mapping& ring) : ring_(ring) {}
+
+  /// The device that holds `tensor`, if a kernel in `stream` may read all of it.
+  /// A device's first tensor loads the kernels and pins the ring, which may synchronise. No later call does.
+  Checked<const Device*> admit(const Tensor& tensor, cuda::Stream stream);
+
+  /// Takes over a ring that was pinned. Unpinning it now could wait for a GPU that is stuck, so that is left until a
+  /// later run sets up a device; and for ever, if a kernel may still write to it.
+  void retire_ring(bool kernels_finished);
+
+ private:
+  Checked<void> set_up(Device& device);
+
+  Mapping& ring_;
+  std::map<int, Device> devices_;
+  bool pinned_ = false;
+};
+
+}  // namespace sw

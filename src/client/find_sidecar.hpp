@@ -1,0 +1,17 @@
+// Finds the sidecar for a run, or starts one.
+#pragma once
+
+#include "core/posix.hpp"
+
+namespace sw {
+
+struct SidecarWanted {
+  std::optional<std::string> dir;
+  std::optional<std::string> executable;  // STEPWATCH_EXECUTABLE comes before it, and the PATH after
+};
+
+/// Connects to STEPWATCH_SOCKET, or else to the sidecar that serves the folder. If none listens there, it starts one
+/// that outlives this process and ends when its last trainer has.
+Checked<Fd> find_sidecar(const SidecarWanted& wanted);
+
+}  // namespace sw

@@ -1,0 +1,225 @@
+#include "client/poster.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "cuda/errors.hpp"
+#include "reduce/jobs.hpp"
+#include "wire/json.hpp"
+
+namespace sw {
+namespace {
+
+bool is_sticky(const Cause& cause) {
+  const auto* status = cause.find<std::int64_t>("cuda");
+  return status != nullptr && cuda::always_sticky(static_cast<int>(*status));
+}
+
+Checked<void> check_host_pointer(const Tensor& tensor) {
+  // Tensors that only pretend to have elements (meta, fake, sharded) give a null or tiny address.
+  constexpr cuda::Address lowest_mapped = 4096;
+  if (tensor.count() == 0 || cuda::address_of(tensor.data) >= lowest_mapped) return {};
+  return fail(Code::out_of_range,
+              fmt::format("{} has no memory: its address is {:#x}", tensor.name, cuda::address_of(tensor.data)),
+              {{"tensor", tensor.name}, {"needed", tensor.extent().bytes()}, {"available", 0}});
+}
+
+std::int64_t nanoseconds_now() { return wall_now().time_since_epoch().count(); }
+
+}  // namespace
+
+/// False if the context is poisoned. That is no fault of the batch, and the watcher reports it.
+bool Poster::admit_tensors(Batch& batch, std::span<const cuda::Stream> streams) {
+  device_of_.assign(batch.tensors.size(), nullptr);
+  for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
+    Tensor& tensor = batch.tensors[i];
+    if (tensor.unreadable) continue;
+    auto usable = tensor.gpu == Tensor::host
+                      ? check_host_pointer(tensor)
+                      : devices_.admit(tensor, streams[i]).map([&](const Device* device) { device_of_[i] = device; });
+    if (usable) continue;
+    if (is_sticky(usable.error())) return false;
+    tensor.unreadable = std::move(usable.error());
+  }
+  return true;
+}
+
+/// A metric whose plan fails needs nothing: the sidecar makes the same plan from the descriptions, and fails the same
+/// way.
+void Poster::choose_cargo(const Batch& batch) {
+  cargo_.clear();
+  if (batch.tensors.empty()) return;
+  for (const MetricSpec& metric : metrics_) {
+    const auto pass = metric.applies_to(batch.split) ? plan_read(metric, batch.tensors) : std::nullopt;
+    if (!pass || !*pass) continue;
+    const Pass& read = **pass;
+    cargo_.add_copy(read.target, batch.tensors[read.target]);
+    if (read.multiclass()) {
+      cargo_.add_summary(read, row_count(read, batch.tensors[read.target]));
+    } else {
+      cargo_.add_copy(read.scores, batch.tensors[read.scores]);
+    }
+  }
+  const bool has_scalars =
+      !batch.scalars.empty() || std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.shape.empty(); });
+  for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
+    const Tensor& tensor = batch.tensors[i];
+    const bool gives_weight = i == batch.weight_tensor || (has_scalars && !batch.weight && !batch.weight_tensor &&
+                                                           tensor.name == name_of(Role::target));
+    if (!tensor.unreadable && (tensor.shape.empty() || gives_weight)) cargo_.add_copy(i, tensor);
+  }
+}
+
+/// Cargo that could never fit fails its metrics, with advice, and the rest of the batch goes on.
+void Poster::shed_oversized(Batch& batch) {
+  constexpr std::size_t room_for_the_rest = 65536;
+  while (cargo_.bytes + room_for_the_rest > ring_.largest_record()) {
+    const auto size = [&](const Cargo::Copy& copy) { return batch.tensors[copy.tensor].count(); };
+    Tensor& largest = batch.tensors[std::ranges::max(cargo_.copies, {}, size).tensor];
+    const auto needed = static_cast<std::int64_t>(cargo_.bytes + room_for_the_rest);
+    largest.unreadable =
+        fail(Code::out_of_range,
+             fmt::format("the rows of {} need {} bytes, but one event may take {}; set ring_mb to {} or more",
+                         largest.name, needed, ring_.largest_record(), (needed >> 18) + 1),
+             {{"tensor", largest.name},
+              {"needed", needed},
+              {"available", static_cast<std::int64_t>(ring_.largest_record())}})
+            .value();
+    choose_cargo(batch);
+  }
+}
+
+/// Gives the number of done flags that the launches need.
+std::uint32_t Poster::plan_launches(const Batch& batch, std::span<const cuda::Stream> streams) {
+  planned_.clear();
+  for (const Cargo::Rows& rows : cargo_.summaries) {
+    const Device* device = device_of_[rows.pass.scores];
+    if (device == nullptr || rows.count == 0) continue;
+    Planned& planned = planned_.emplace_back(device, streams[rows.pass.scores]);
+    planned.rows_at = rows.at;
+    const Tensor& target = batch.tensors[rows.pass.target];
+    if (target.gpu != Tensor::host) {
+      planned.launch.rows = row_job(rows.pass, batch.tensors[rows.pass.scores], target);
+      continue;
+    }
+    Tensor in_ring = target;
+    in_ring.packed = true;
+    planned.launch.rows = row_job(rows.pass, batch.tensors[rows.pass.scores], in_ring);
+    planned.targets_at = cargo_.copy_of(rows.pass.target)->at +
+                         (static_cast<const std::byte*>(planned.launch.rows.targets) - target.data);
+  }
+  for (const Cargo::Copy& copy : cargo_.copies) {
+    const Device* device = device_of_[copy.tensor];
+    if (device == nullptr || batch.tensors[copy.tensor].count() == 0) continue;
+    auto planned = std::ranges::find_if(planned_, [&](const Planned& one) {
+      return one.device == device && one.launch.copy_count < Launch::most_copies;
+    });
+    if (planned == planned_.end()) planned = planned_.emplace(planned, device, streams[copy.tensor]);
+    planned->copies_at.at(planned->launch.copy_count) = copy.at;
+    planned->launch.copies[planned->launch.copy_count++] = copy_job(batch.tensors[copy.tensor], nullptr);
+  }
+  std::uint32_t flags = 0;
+  for (Planned& planned : planned_) {
+    planned.grid = planned.device->kernels->shape(planned.launch);
+    flags += planned.grid.blocks;
+  }
+  return flags;
+}
+
+void Poster::fill_on_host(const Batch& batch, std::byte* payload) const {
+  for (const Cargo::Copy& copy : cargo_.copies) {
+    if (device_of_[copy.tensor] == nullptr) run_on_host(copy_job(batch.tensors[copy.tensor], payload + copy.at));
+  }
+  for (const Cargo::Rows& rows : cargo_.summaries) {
+    if (device_of_[rows.pass.scores] != nullptr) continue;
+    RowJob job = row_job(rows.pass, batch.tensors[rows.pass.scores], batch.tensors[rows.pass.target]);
+    job.rows = reinterpret_cast<Row*>(payload + rows.at);
+    run_on_host(job);
+  }
+}
+
+Poster::Posted Poster::launch(const RingWriter::Slot& slot) {
+  Posted posted{slot.end};
+  std::uint8_t* flags = slot.flags;
+  for (Planned& planned : planned_) {
+    Launch& launch = planned.launch;
+    std::byte* payload = slot.payload + planned.device->ring_shift;
+    launch.rows.rows = reinterpret_cast<Row*>(payload + planned.rows_at);
+    if (planned.targets_at) launch.rows.targets = payload + *planned.targets_at;
+    for (int i = 0; i < launch.copy_count; ++i) launch.copies[i].to = payload + planned.copies_at.at(i);
+    launch.done = flags + planned.device->ring_shift;
+
+    const auto scope = planned.device->gpu.enter();
+    const cuda::Status status = planned.device->kernels->start(launch, planned.grid, planned.stream);
+    if (cuda::always_sticky(status)) {
+      posted.saw_sticky_error = true;  // the record stays unfinished, which tells the sidecar the step
+    } else if (status != cuda::success) {
+      slot.header->launch_status = status;
+      std::fill_n(flags, planned.grid.blocks, 1);
+    }
+    flags += planned.grid.blocks;
+  }
+  finished(0);
+  in_flight_.push_back(slot);
+  return posted;
+}
+
+Poster::Posted Poster::post(Batch& batch, std::span<const cuda::Stream> streams) {
+  if (const auto sane = check_numbers(batch); !sane) {
+    reject(batch, sane.error());
+    return {};
+  }
+  if (!admit_tensors(batch, streams)) return {.saw_sticky_error = true};
+  choose_cargo(batch);
+  shed_oversized(batch);
+  describe_batch(batch, cargo_, description_);
+  const RecordHeader header{.kind = RecordKind::batch,
+                            .description_bytes = static_cast<std::uint32_t>(description_.size()),
+                            .flag_count = plan_launches(batch, streams),
+                            .payload_bytes = cargo_.bytes,
+                            .time_ns = nanoseconds_now()};
+  const auto slot = report_drops() ? ring_.reserve(header, description_) : std::nullopt;
+  if (!slot) {
+    ++dropped_[batch.split];
+    return {};
+  }
+  fill_on_host(batch, slot->payload);
+  const Posted posted = planned_.empty() ? Posted{} : launch(*slot);
+  ring_.publish(*slot);
+  return posted;
+}
+
+void Poster::reject(const Batch& batch, const Cause& cause) {
+  const std::string why = batch.call.file.empty()
+                              ? cause.message
+                              : fmt::format("{} (at {}:{})", cause.message, batch.call.file, batch.call.line);
+  if (!post_line(dump({{"type", "_dropped"}, {"split", batch.split}, {"count", 1}, {"reason", why}})))
+    ++dropped_[batch.split];
+  post_line(dump({{"type", "fault"}, {"split", batch.split}, {"code", name_of(cause.code)}, {"message", why}}));
+}
+
+bool Poster::write_line(std::string_view line) {
+  const RecordHeader header{.kind = RecordKind::line,
+                            .description_bytes = static_cast<std::uint32_t>(line.size()),
+                            .time_ns = nanoseconds_now()};
+  const auto slot = ring_.reserve(header, line);
+  if (slot) ring_.publish(*slot);
+  return slot.has_value();
+}
+
+bool Poster::report_drops() {
+  // Not as soon as a line would fit, or a ring that is nearly full would fill with nothing else.
+  if (!dropped_.empty() && !ring_.half_empty()) return false;
+  for (auto split = dropped_.begin(); split != dropped_.end(); split = dropped_.erase(split)) {
+    if (!write_line(dump({{"type", "_dropped"}, {"split", split->first}, {"count", split->second}}))) return false;
+  }
+  return true;
+}
+
+bool Poster::post_line(std::string_view line) { return report_drops() && write_line(line); }
+
+bool Poster::finished(std::uint64_t gpu_work) {
+  while (!in_flight_.empty() && ring_.finished(in_flight_.front())) in_flight_.pop_front();
+  return in_flight_.empty() || in_flight_.front().end > gpu_work;
+}
+
+}  // namespace sw

@@ -1,0 +1,71 @@
+// Writes batches into the ring: host tensors are summarised or copied at once, GPU tensors by kernels in their stream.
+// Either way the caller may overwrite or free a tensor as soon as `post` returns. One thread at a time.
+#pragma once
+
+#include <deque>
+
+#include "client/devices.hpp"
+#include "wire/batch_record.hpp"
+
+namespace sw {
+
+class Poster {
+ public:
+  struct Posted {
+    std::uint64_t gpu_work = 0;  // for `finished`; 0 if no kernel was launched
+    bool saw_sticky_error = false;
+  };
+
+  explicit Poster(RingWriter ring) : ring_(std::move(ring)), devices_(ring_.memory()) {}
+  Poster(const Poster&) = delete;
+  Poster& operator=(const Poster&) = delete;
+  ~Poster() { devices_.retire_ring(finished(UINT64_MAX)); }
+
+  void set_metrics(std::vector<MetricSpec> metrics) { metrics_ = std::move(metrics); }
+
+  /// Never waits. If the ring is full the batch is dropped, and the sidecar is told so once there is room.
+  /// `streams` has one entry for each tensor; those of one GPU are the same.
+  Posted post(Batch& batch, std::span<const cuda::Stream> streams);
+
+  /// A message that must not overtake the batches. False if there is no room now.
+  bool post_line(std::string_view line);
+
+  /// True once the GPU is done with the tensors of that post, and of all before it.
+  bool finished(std::uint64_t gpu_work);
+
+ private:
+  /// A launch whose outputs are still offsets into the payload.
+  struct Planned {
+    const Device* device = nullptr;
+    cuda::Stream stream = nullptr;
+    Launch launch;
+    Kernels::Grid grid;
+    std::uint64_t rows_at = 0;
+    std::optional<std::uint64_t> targets_at;  // if they are host targets, which the kernel reads from the ring
+    std::array<std::uint64_t, Launch::most_copies> copies_at{};
+  };
+
+  bool admit_tensors(Batch& batch, std::span<const cuda::Stream> streams);
+  void choose_cargo(const Batch& batch);
+  void shed_oversized(Batch& batch);
+  std::uint32_t plan_launches(const Batch& batch, std::span<const cuda::Stream> streams);
+  void fill_on_host(const Batch& batch, std::byte* payload) const;
+  Posted launch(const RingWriter::Slot& slot);
+  void reject(const Batch& batch, const Cause& cause);
+  bool write_line(std::string_view line);
+  bool report_drops();
+
+  RingWriter ring_;
+  Devices devices_;
+  std::vector<MetricSpec> metrics_;
+  std::map<std::string, std::int64_t> dropped_;  // by split
+  std::deque<RingWriter::Slot> in_flight_;
+
+  // Kept from post to post for their buffers.
+  Cargo cargo_;
+  std::string description_;
+  std::vector<const Device*> device_of_;
+  std::vector<Planned> planned_;
+};
+
+}  // namespace sw

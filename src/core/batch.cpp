@@ -1,0 +1,23 @@
+#include "core/batch.hpp"
+
+#include <cmath>
+
+namespace sw {
+
+Checked<void> check_numbers(const Batch& batch) {
+  for (const auto& [name, counter] : {std::pair("step", batch.step), std::pair("epoch", batch.epoch)}) {
+    if (counter.value_or(0) >= 0 && counter.value_or(0) <= limits::counter) continue;
+    return fail(Code::invalid_operation,
+                fmt::format("{} is {}; it must be from 0 to {}", name, *counter, limits::counter));
+  }
+  if (const double weight = batch.weight.value_or(0); !std::isfinite(weight) || weight < 0) {
+    return fail(Code::invalid_operation, fmt::format("weight is {}; it must be finite and not negative", weight));
+  }
+  if (const std::size_t count = batch.scalars.size() + batch.tensors.size(); count > limits::scalars_per_split) {
+    return fail(Code::out_of_range,
+                fmt::format("the batch has {} values, the limit is {}", count, limits::scalars_per_split));
+  }
+  return {};
+}
+
+}  // namespace sw

@@ -1,0 +1,36 @@
+// What a trainer posts for one batch, from whichever source.
+#pragma once
+
+#include "core/read_plan.hpp"
+#include "core/row.hpp"
+
+namespace sw {
+
+struct Scalar {
+  std::string name;
+  double value = 0;
+};
+
+/// Rows that the client computed, in place of the scores that they came from. The target tensor owns their memory.
+struct Summary {
+  Pass pass;
+  std::span<const Row> rows;
+};
+
+struct Batch {
+  std::string split;
+  std::optional<std::int64_t> epoch;
+  std::optional<std::int64_t> step;
+  std::optional<double> weight;
+  std::optional<std::size_t> weight_tensor;  // in place of `weight`: the index of a tensor without axes
+  std::vector<Scalar> scalars;
+  std::vector<Tensor> tensors;  // one without axes is a scalar
+  std::vector<Summary> summaries;
+  std::optional<Cause> not_ready;  // the client already knows that its tensors never will be
+  Site call;
+};
+
+/// The step, epoch and weight are in range, and there are not too many values.
+Checked<void> check_numbers(const Batch& batch);
+
+}  // namespace sw

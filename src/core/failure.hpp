@@ -1,0 +1,68 @@
+// Failures, and the one error that many of them merge into.
+#pragma once
+
+#include <compare>
+#include <map>
+#include <optional>
+#include <tuple>
+
+#include "core/cause.hpp"
+#include "core/clock.hpp"
+
+namespace sw {
+
+/// When and by whom an event was posted. Its order is the order of failures.
+struct Origin {
+  Time time;
+  int rank = 0;
+  std::uint64_t sequence = 0;
+
+  auto operator<=>(const Origin&) const = default;
+};
+
+struct Failure {
+  Origin origin;
+  std::string split;
+  std::optional<std::string> metric;  // without one, it is a sync failure
+  std::optional<std::int64_t> step;
+  Cause cause;
+  Site call;  // the user's `log`
+
+  /// `SPLIT/METRIC: CAUSE` or `SPLIT: sync failed: CAUSE`
+  [[nodiscard]] std::string message() const;
+};
+
+/// The first of a failure's repeats, standing for them all.
+struct FoldedFailure {
+  Failure first;
+  std::int64_t count = 1;
+  Origin last_origin;
+  std::optional<std::int64_t> last_step;
+  std::size_t arrival = 0;  // orders the failures of one event
+};
+
+/// Failures may be added in any order; the result is that of adding them oldest first, up to the limit on distinct
+/// ones.
+class Error {
+ public:
+  /// True if the failure was kept and is no repeat.
+  bool add(const Failure& failure);
+
+  [[nodiscard]] bool empty() const { return folded_.empty(); }
+  [[nodiscard]] bool poisoned() const { return poisoned_; }
+  [[nodiscard]] std::int64_t count() const { return count_; }
+  [[nodiscard]] std::int64_t omitted() const { return omitted_; }
+  [[nodiscard]] std::vector<const FoldedFailure*> oldest_first() const;
+  [[nodiscard]] std::string message() const;
+
+ private:
+  // split, metric, rank, code, tensor, CUDA error, poisons
+  using Key = std::tuple<std::string, std::optional<std::string>, int, Code, std::string, std::int64_t, bool>;
+
+  std::map<Key, FoldedFailure> folded_;
+  std::int64_t count_ = 0;
+  std::int64_t omitted_ = 0;
+  bool poisoned_ = false;
+};
+
+}  // namespace sw

@@ -1,0 +1,25 @@
+// Every limit on what a peer may send. docs/protocol.md states them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sw::limits {
+
+inline constexpr std::size_t line_bytes = std::size_t{16} << 20;
+inline constexpr int nesting = 32;
+inline constexpr std::size_t keys_per_line = 16384;
+inline constexpr std::size_t name_bytes = 1024;
+inline constexpr int tensor_axes = 8;
+inline constexpr std::int64_t tensor_elements = std::int64_t{1} << 34;
+inline constexpr std::int64_t fetched_bytes = std::int64_t{8} << 30;
+inline constexpr std::int64_t rows_per_batch = std::int64_t{1} << 27;
+inline constexpr std::int64_t classes = std::int64_t{1} << 22;
+inline constexpr std::int64_t counter = std::int64_t{1} << 62;
+inline constexpr int world_size = 65536;
+inline constexpr std::size_t metrics = 256;
+inline constexpr std::size_t splits = 1024;
+inline constexpr std::size_t scalars_per_split = 65536;
+inline constexpr std::size_t distinct_failures = 1000;
+
+}  // namespace sw::limits

@@ -1,0 +1,69 @@
+#include "core/mismatch.hpp"
+
+#include <fmt/format.h>
+
+namespace sw {
+namespace {
+
+bool obeys(std::int64_t size, Rule rule, std::int64_t bound) {
+  switch (rule) {
+    case Rule::equal: return size == bound;
+    case Rule::at_least: return size >= bound;
+    case Rule::at_most: return size <= bound;
+    case Rule::multiple_of: return size % bound == 0;
+  }
+  return false;
+}
+
+std::string_view wording(Rule rule) {
+  return std::to_array<std::string_view>({"", "at least ", "at most ", "a multiple of "})
+      .at(static_cast<std::size_t>(rule));
+}
+
+}  // namespace
+
+Checked<void> check_shape(const Tensor& tensor, std::span<const ShapeRule> rules, std::string_view reason,
+                          std::source_location check) {
+  const ShapeRule* broken = nullptr;
+  std::vector<Details> axes;
+  std::vector<std::string> faults;
+  for (const ShapeRule& rule : rules) {
+    if (rule.sizes.size() != tensor.shape.size()) {
+      if (!broken) faults.push_back(fmt::format("it has {} axes, expected {}", tensor.shape.size(), rule.sizes.size()));
+    } else {
+      for (std::size_t axis = 0; axis < rule.sizes.size(); ++axis) {
+        const std::int64_t got = tensor.shape[axis];
+        if (obeys(got, rule.rule, rule.sizes[axis])) continue;
+        faults.push_back(fmt::format("axis {} is {}, expected {}{}", axis, got, wording(rule.rule), rule.sizes[axis]));
+        axes.push_back({{"axis", static_cast<std::int64_t>(axis)},
+                        {"expected", rule.sizes[axis]},
+                        {"got", got},
+                        {"rule", std::string(name_of(rule.rule))}});
+      }
+    }
+    if (!broken && !faults.empty()) broken = &rule;
+  }
+  if (!broken) return {};
+  return fail(Code::shape_mismatch,
+              fmt::format("{} has shape {}, expected {}{}{}: {}", tensor.name, to_text(tensor.shape),
+                          wording(broken->rule), to_text(broken->sizes), reason, fmt::join(faults, "; ")),
+              {{"tensor", tensor.name}, {"expected", broken->sizes}, {"got", tensor.shape}, {"axes", std::move(axes)}},
+              check);
+}
+
+tl::unexpected<Cause> fail_dtype(const Tensor& tensor, Dtype expected, std::string_view reason,
+                                 std::source_location check) {
+  const std::string got(name_of(tensor.dtype));
+  return fail(Code::dtype_mismatch,
+              fmt::format("{} has dtype {}, expected {}{}", tensor.name, got, name_of(expected), reason),
+              {{"tensor", tensor.name}, {"expected", std::string(name_of(expected))}, {"got", got}}, check);
+}
+
+tl::unexpected<Cause> fail_device(const Tensor& tensor, const Tensor& other, std::source_location check) {
+  return fail(
+      Code::device_mismatch,
+      fmt::format("{} is on {}, but {} is on {}", tensor.name, tensor.device_name(), other.name, other.device_name()),
+      {{"tensor", tensor.name}, {"expected", other.device_name()}, {"got", tensor.device_name()}}, check);
+}
+
+}  // namespace sw

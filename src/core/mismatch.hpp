@@ -1,0 +1,30 @@
+// The causes that compare what a tensor is with what it should be, worded once for metrics and for `expect`.
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace sw {
+
+enum class Rule : std::uint8_t { equal, at_least, at_most, multiple_of };
+
+template <>
+inline constexpr auto names_of<Rule> = std::to_array<std::string_view>({"equal", "at_least", "at_most", "multiple_of"});
+
+struct ShapeRule {
+  Rule rule;
+  Shape sizes;
+
+  bool operator==(const ShapeRule&) const = default;
+};
+
+/// Fails with every axis that breaks one of `rules`. `reason` completes the sentence, as in " to match logits".
+Checked<void> check_shape(const Tensor& tensor, std::span<const ShapeRule> rules, std::string_view reason = {},
+                          std::source_location check = std::source_location::current());
+
+tl::unexpected<Cause> fail_dtype(const Tensor& tensor, Dtype expected, std::string_view reason = {},
+                                 std::source_location check = std::source_location::current());
+
+tl::unexpected<Cause> fail_device(const Tensor& tensor, const Tensor& other,
+                                  std::source_location check = std::source_location::current());
+
+}  // namespace sw

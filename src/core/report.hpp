@@ -1,0 +1,79 @@
+// What report.json says about one attempt of a run. docs/report.schema.json describes its JSON.
+#pragma once
+
+#include "core/diagnostics.hpp"
+#include "core/failure.hpp"
+#include "core/settings.hpp"
+#include "core/split.hpp"
+#include "core/values.hpp"
+
+namespace sw {
+
+enum class Status : std::uint8_t { running, finished, stopped, failed, lost };
+template <>
+inline constexpr auto names_of<Status> =
+    std::to_array<std::string_view>({"running", "finished", "stopped", "failed", "lost"});
+
+enum class RankState : std::uint8_t { waiting, running, detached, lost, finished, failed, interrupted };
+template <>
+inline constexpr auto names_of<RankState> =
+    std::to_array<std::string_view>({"waiting", "running", "detached", "lost", "finished", "failed", "interrupted"});
+
+constexpr bool is_open(RankState state) { return state == RankState::running || state == RankState::detached; }
+constexpr bool has_ended(RankState state) { return state >= RankState::finished; }
+
+struct Stop {
+  StopReason reason = StopReason::requested;
+  std::string message;
+  std::optional<int> rank;
+  Time time;
+};
+
+/// Something that helps to explain a failure.
+struct Finding {
+  std::string code;
+  std::string message;
+  std::string advice;
+  std::optional<int> rank;
+  std::optional<std::int64_t> step;
+  Details evidence;
+};
+
+/// A rank's latest train step or, while it has posted none, its latest step of any split.
+struct LastStep {
+  std::optional<std::int64_t> step;
+  bool of_train = false;
+
+  void note(std::string_view split, std::optional<std::int64_t> posted) {
+    if (of_train && split != train_split) return;
+    step = posted;
+    of_train = split == train_split;
+  }
+};
+
+struct RankReport {
+  RankState state = RankState::waiting;
+  std::optional<int> process;
+  std::optional<std::string> host;
+  std::optional<std::string> gpu;
+  LastStep last_posted;
+  LastStep last_completed;
+  std::optional<std::string> message;  // from its `end`
+};
+
+struct Report {
+  std::string run;
+  int attempt = 1;
+  Time updated;
+  std::string config = "{}";                  // the hyperparameters, as JSON
+  std::map<std::string, EpochValues> values;  // by split
+  std::optional<Stop> stop;
+  Error error;
+  std::vector<RankReport> ranks;
+  std::vector<Finding> findings;
+  std::vector<Warning> diagnostics;
+
+  [[nodiscard]] Status status() const;
+};
+
+}  // namespace sw

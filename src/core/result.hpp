@@ -1,0 +1,42 @@
+// A refusal says that a request was not acted on. It changes nothing, unlike a failure (cause.hpp), which is recorded.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <tl/expected.hpp>
+#include <utility>
+
+namespace sw {
+
+enum class Refusal : std::uint8_t { bad_json, bad_request, too_large, conflict, unsupported, unavailable };
+
+struct Refused {
+  Refusal code;
+  std::string message;
+};
+
+template <class T>
+using Result = tl::expected<T, Refused>;
+
+template <class... Args>
+tl::unexpected<Refused> refuse(Refusal code, fmt::format_string<Args...> format, Args&&... args) {
+  return tl::unexpected(Refused{code, fmt::format(format, std::forward<Args>(args)...)});
+}
+
+/// Hands the error of one `expected` on to a caller that returns another value type.
+template <class T, class E>
+tl::unexpected<E> pass_on(const tl::expected<T, E>& failed) {
+  return tl::unexpected(failed.error());
+}
+
+/// A visitor made of lambdas.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace sw

@@ -1,0 +1,57 @@
+// What a run measures and what stops it. All its ranks share one set.
+#pragma once
+
+#include <set>
+
+#include "core/expect.hpp"
+#include "core/metric_spec.hpp"
+
+namespace sw {
+
+enum class StopReason : std::uint8_t { requested, non_finite, any_failure, device_poisoned };
+template <>
+inline constexpr auto names_of<StopReason> =
+    std::to_array<std::string_view>({"requested", "non_finite", "any_failure", "device_poisoned"});
+
+constexpr bool is_failure(StopReason reason) { return reason != StopReason::requested; }
+
+struct RunSettings {
+  std::vector<MetricSpec> metrics;
+  std::int64_t ignore_index = -100;
+  std::vector<Expectation> expect;
+  std::set<StopReason> stop_on;
+  std::string metrics_json = "[]";  // as they were written, for the clients
+};
+
+/// The settings that a `hello` or a configuration file states.
+struct StatedSettings {
+  std::optional<std::vector<MetricSpec>> metrics;
+  std::optional<std::int64_t> ignore_index;
+  std::optional<std::vector<Expectation>> expect;
+  std::optional<std::set<StopReason>> stop_on;
+  std::string metrics_json;
+
+  [[nodiscard]] RunSettings over(const RunSettings& base) const {
+    return {metrics.value_or(base.metrics), ignore_index.value_or(base.ignore_index), expect.value_or(base.expect),
+            stop_on.value_or(base.stop_on), metrics ? metrics_json : base.metrics_json};
+  }
+
+  /// The name of a setting that is stated here with another value than it has in `settings`.
+  [[nodiscard]] std::optional<std::string_view> contradicts(const RunSettings& settings) const {
+    if (metrics && *metrics != settings.metrics) return "metrics";
+    if (ignore_index && *ignore_index != settings.ignore_index) return "ignore_index";
+    if (expect && *expect != settings.expect) return "expect";
+    if (stop_on && *stop_on != settings.stop_on) return "stop_on";
+    return std::nullopt;
+  }
+};
+
+/// How long the sidecar waits.
+struct Deadlines {
+  double read_seconds = 30;        // for one GPU tensor, the start of the reader process included
+  double end_split_seconds = 300;  // for the other ranks
+  double grace_seconds = 10;       // from a stop to SIGTERM
+  double kill_seconds = 5;         // from SIGTERM to SIGKILL
+};
+
+}  // namespace sw

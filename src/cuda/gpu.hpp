@@ -1,0 +1,34 @@
+// One device's primary context, which PyTorch, JAX, CuPy and the CUDA runtime all share.
+#pragma once
+
+#include "cuda/driver.hpp"
+
+namespace sw::cuda {
+
+class Gpu {
+ public:
+  /// The context is never released: doing so could be the call that destroys it, or come during exit.
+  static Checked<Gpu> open(int ordinal);
+
+  /// Finds the device by its UUID, since two processes may number their devices differently.
+  static Checked<Gpu> open(const GpuUuid& uuid);
+
+  [[nodiscard]] const Driver& driver() const { return *driver_; }
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  [[nodiscard]] const GpuUuid& uuid() const { return uuid_; }
+  [[nodiscard]] ContextScope enter() const { return {*driver_, context_}; }
+
+  /// Pins host memory, unless that is done already, and gives this device's address for it. It may synchronise.
+  [[nodiscard]] Checked<std::byte*> map_host(void* memory, std::size_t bytes) const;
+
+  /// Passes only if a kernel in this context can read every element. Never synchronises. The context is current.
+  [[nodiscard]] Checked<void> check_readable(const Tensor& tensor) const;
+
+ private:
+  const Driver* driver_ = nullptr;
+  int ordinal_ = 0;
+  Context context_ = nullptr;
+  GpuUuid uuid_{};
+};
+
+}  // namespace sw::cuda

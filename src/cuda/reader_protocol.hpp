@@ -1,0 +1,32 @@
+// What the daemon and its reader process say to each other: one fixed-size packet each way.
+// Both are the same executable, so the layout needs no version.
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace sw::cuda {
+
+/// The reader finds its end of the socket here.
+inline constexpr int reader_socket = 3;
+
+/// Comes with a memory file of `bytes` bytes, which the reader fills.
+struct ReadRequest {
+  GpuUuid device{};
+  IpcHandle memory{};
+  IpcHandle event{};
+  bool has_event = false;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+};
+
+struct ReadReply {
+  enum class Outcome : std::uint8_t { copied, not_ready, out_of_range, failed };
+
+  Outcome outcome = Outcome::copied;
+  std::int64_t available = 0;  // the size of the allocation
+  Code code = Code::execution;
+  int status = 0;  // of the driver, for an `execution` cause
+  std::array<char, 512> text{};
+};
+
+}  // namespace sw::cuda

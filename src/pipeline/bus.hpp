@@ -1,0 +1,57 @@
+// Carries one run's events through its processors, in order, on a thread of its own, so that one run's slow read
+// holds up no other run and no socket.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "pipeline/processor.hpp"
+
+namespace sw {
+
+class Bus {
+ public:
+  using Sink = std::function<void(Event&)>;
+
+  static constexpr std::size_t most_events = 4096;
+  static constexpr std::size_t most_bytes = std::size_t{64} << 20;
+
+  /// `sink` gets each event after the last processor, on the bus's thread.
+  Bus(std::vector<std::unique_ptr<Processor>> processors, Sink sink);
+  Bus(const Bus&) = delete;
+  Bus& operator=(const Bus&) = delete;
+
+  /// Waits until all that was posted is processed.
+  ~Bus();
+
+  /// Never waits and never refuses. The bus is bounded because producers take no more input while it is `full`.
+  void post(Event event, std::size_t bytes = 0);
+
+  [[nodiscard]] bool full() const { return events_ >= most_events || bytes_ >= most_bytes; }
+  [[nodiscard]] bool drained() const { return events_ == 0; }
+
+ private:
+  struct Queued {
+    Event event;
+    std::size_t bytes;
+  };
+
+  void work();
+  void process(Event& event);
+
+  std::vector<std::unique_ptr<Processor>> processors_;
+  Sink sink_;
+  Instant next_checkpoint_;
+  bool unsaved_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<Queued> queue_;
+  bool closing_ = false;
+  std::atomic<std::size_t> events_ = 0;  // posted and not yet through the sink
+  std::atomic<std::size_t> bytes_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace sw

@@ -1,0 +1,84 @@
+// What travels on the bus. Each processor reads what the ones before it added, and adds its own.
+#pragma once
+
+#include "core/batch.hpp"
+#include "core/report.hpp"
+#include "metrics/accumulator.hpp"
+
+namespace sw {
+
+/// Who waits for an answer. Only the server knows what that is; the pipeline hands it back with the answer.
+struct Ticket;
+
+namespace event {
+
+/// Batches that a split will never get. The count is 0 if it is not known.
+struct Gap {
+  std::string split;
+  std::int64_t count = 0;
+  std::string reason;
+};
+
+/// A point at which ranks wait for each other: the end of a split or, without one, a vote on stopping.
+struct Meet {
+  std::optional<std::string> split;
+  std::int64_t epoch = 0;
+  std::int64_t train_step = 0;
+  std::int64_t split_step = 0;
+  std::vector<int> ranks;  // sorted; empty for all
+  bool parting = false;    // the rank is ending, so it waits for nobody
+};
+
+struct RankChange {
+  RankState state = RankState::running;
+  std::optional<std::string> message;
+};
+
+/// Time passing, or a place in the order for a barrier or a reply.
+struct Mark {};
+
+}  // namespace event
+
+/// One metric's share of a batch.
+struct Reading {
+  std::size_t metric = 0;  // an index into the run's metrics
+  ScoredRows rows;
+};
+
+/// The outcome of a meeting, and all who asked for it.
+struct Met {
+  std::optional<EpochValues> values;  // none for a vote on stopping
+  bool to_store = true;               // false for what a rank brings after the deadline
+  std::vector<std::shared_ptr<Ticket>> tickets;
+};
+
+struct Event {
+  Origin origin;
+  std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange> body;
+  std::shared_ptr<Ticket> ticket;
+  bool barrier = false;             // all before it must be on disk when it is answered
+  std::optional<Failure> reported;  // a `fault`: the run has it already, and its connection gets it in its turn
+  Instant now;                      // when the bus took it up, so that no processor needs a clock
+
+  bool withheld = false;  // its sync failed, so no metric may see it
+  double weight = 1;      // of its scalars
+  std::vector<Reading> readings;
+  std::vector<std::shared_ptr<const void>> scratch;  // owns what the readings point to
+  std::vector<Failure> failures;
+  std::vector<Finding> findings;
+  std::vector<StepValues> closed_steps;
+  std::vector<Met> met;
+
+  /// Set for a barrier, and now and then, by the bus. The metrics processor then adds what is still in progress.
+  bool checkpoint = false;
+  std::vector<StepValues> open_steps;
+  std::vector<EpochValues> running_values;  // of the splits that have never ended
+
+  /// A failure of this event's batch: of `metric`, or of its sync if there is none.
+  void fail_batch(std::optional<std::string> metric, Cause cause) {
+    const Batch& batch = std::get<Batch>(body);
+    failures.push_back({origin, batch.split, std::move(metric), batch.step, std::move(cause), batch.call});
+  }
+};
+
+}  // namespace sw

@@ -1,0 +1,71 @@
+#include "pipeline/meetings.hpp"
+
+#include <numeric>
+
+namespace sw {
+
+void Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
+                    Instant now) {
+  Rounds& rounds = rounds_[{terms.split, terms.ranks}];
+  const std::int64_t round = ++rounds.joined[rank];
+  auto meeting = std::ranges::find_if(open_, [&](const Meeting& one) {
+    return one.round == round && one.terms.split == terms.split && one.terms.ranks == terms.ranks;
+  });
+  if (meeting == open_.end()) {
+    meeting = open_.insert(meeting, Meeting{.terms = terms, .round = round, .late = round <= rounds.started});
+    rounds.started = std::max(rounds.started, round);
+  }
+  event::Meet& agreed = meeting->terms;
+  agreed.epoch = std::max(agreed.epoch, terms.epoch);
+  agreed.train_step = std::max(agreed.train_step, terms.train_step);
+  agreed.split_step = std::max(agreed.split_step, terms.split_step);
+  agreed.parting &= terms.parting;
+  if (!terms.parting && !meeting->deadline) meeting->deadline = after(now, patience_);
+  meeting->present.emplace(rank, std::move(tally));
+  if (ticket) meeting->tickets.push_back(std::move(ticket));
+}
+
+bool Meetings::call_roll(Meeting& meeting, std::optional<std::string_view> out_of_time) const {
+  std::vector<int> invited = meeting.terms.ranks;
+  if (invited.empty()) {
+    invited.resize(states_.size());
+    std::iota(invited.begin(), invited.end(), 0);
+  }
+  meeting.lost.clear();
+  meeting.missing.clear();
+  for (const int rank : invited) {
+    if (meeting.present.contains(rank)) continue;
+    const RankState state = states_.at(rank);
+    if (meeting.late) {
+      meeting.missing.push_back(fmt::format("rank {} is missing: the split had ended without this rank", rank));
+    } else if (state == RankState::lost) {
+      meeting.lost.push_back(rank);
+      meeting.missing.push_back(fmt::format("rank {} was lost", rank));
+    } else if (has_ended(state)) {
+      if (!meeting.terms.parting) meeting.missing.push_back(fmt::format("rank {} had ended", rank));
+    } else if (out_of_time) {
+      meeting.missing.push_back(fmt::format("rank {} had not ended the split {}", rank, *out_of_time));
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::vector<Meeting> Meetings::take_finished(Instant now, bool give_up) {
+  std::vector<Meeting> finished;
+  for (auto meeting = open_.begin(); meeting != open_.end();) {
+    std::optional<std::string> out_of_time;
+    if (give_up) out_of_time = "when the run was stopped";
+    if (meeting->deadline && now >= *meeting->deadline) out_of_time = fmt::format("after {:g} s", patience_.count());
+    if (call_roll(*meeting, out_of_time)) {
+      finished.push_back(std::move(*meeting));
+      meeting = open_.erase(meeting);
+    } else {
+      ++meeting;
+    }
+  }
+  return finished;
+}
+
+}  // namespace sw

@@ -1,0 +1,52 @@
+// Ranks waiting for each other. A rank's Nth end of a split meets the other ranks' Nth.
+#pragma once
+
+#include <list>
+
+#include "pipeline/tally.hpp"
+
+namespace sw {
+
+struct Meeting {
+  event::Meet terms;  // `parting` holds while every rank that has come is ending
+  std::int64_t round = 0;
+  std::optional<Instant> deadline;
+  bool late = false;  // the others have met already
+  std::map<int, std::optional<Tally>> present;
+  std::vector<std::shared_ptr<Ticket>> tickets;
+
+  // Set when it is over.
+  std::vector<int> lost;
+  std::vector<std::string> missing;
+};
+
+class Meetings {
+ public:
+  Meetings(int world_size, Seconds patience) : states_(world_size, RankState::waiting), patience_(patience) {}
+
+  void set_state(int rank, RankState state) { states_.at(rank) = state; }
+
+  void join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
+            Instant now);
+
+  /// The meetings that wait for nobody any more, oldest first. With `give_up`, all of them.
+  std::vector<Meeting> take_finished(Instant now, bool give_up);
+
+ private:
+  using Topic = std::pair<std::optional<std::string>, std::vector<int>>;  // the split and the ranks
+
+  struct Rounds {
+    std::int64_t started = 0;
+    std::map<int, std::int64_t> joined;  // by rank
+  };
+
+  /// Fills in who is missing and why. False if one of them may still come.
+  bool call_roll(Meeting& meeting, std::optional<std::string_view> out_of_time) const;
+
+  std::vector<RankState> states_;
+  Seconds patience_;
+  std::map<Topic, Rounds> rounds_;
+  std::list<Meeting> open_;
+};
+
+}  // namespace sw

@@ -1,0 +1,35 @@
+// A stage of the pipeline. To add one, write a file that defines a MakeProcessor and name it in stages.hpp.
+#pragma once
+
+#include <atomic>
+
+#include "core/diagnostics.hpp"
+#include "core/settings.hpp"
+#include "pipeline/event.hpp"
+
+namespace sw {
+
+class PointWriter;
+
+/// What the processors of one run share. It outlives them.
+struct RunContext {
+  const RunSettings& settings;
+  std::span<const MetricSpec> metrics;  // those of the settings, each with its `ignore_index` filled in
+  const Deadlines& deadlines;
+  int world_size;
+  Diagnostics& diagnostics;
+  PointWriter& points;
+  const std::atomic<bool>& abandoned;  // after poison: what is not there yet is not waited for
+};
+
+class Processor {
+ public:
+  virtual ~Processor() = default;
+
+  /// Called on the run's own thread for every event, in order. It may block, but only up to a deadline.
+  virtual void process(Event& event) = 0;
+};
+
+using MakeProcessor = std::unique_ptr<Processor>(const RunContext&);
+
+}  // namespace sw

@@ -1,0 +1,56 @@
+// The state of every metric and scalar over some batches, and what is missing from it.
+#pragma once
+
+#include <unordered_map>
+
+#include "metrics/mean.hpp"
+#include "pipeline/event.hpp"
+
+namespace sw {
+
+/// One rank's state for one split. Batches go into the open step, which is folded into the total when it closes.
+class Tally {
+ public:
+  /// The specs must outlive the tally.
+  Tally(std::span<const MetricSpec> metrics, std::string split, int rank);
+
+  /// Adds what was read of the event's batch. If that starts a new step, the one before goes to `event.closed_steps`.
+  void add(Event& event, const Batch& batch);
+
+  /// Notes that batches are missing: from one value, or from all if there is no `name`.
+  void note_missing(const std::optional<std::string>& name, std::int64_t batches, const std::string& reason);
+
+  [[nodiscard]] std::optional<StepValues> open_step() const;
+  void close_step(std::vector<StepValues>& closed);
+
+  /// Adds all of `other`, its open step included, to this total.
+  void merge(const Tally& other);
+
+  /// The total. `also_missing` are reasons, such as an absent rank, that touch every value.
+  [[nodiscard]] EpochValues total(const std::vector<std::string>& also_missing) const;
+
+ private:
+  struct MetricState {
+    std::unique_ptr<Accumulator> step;
+    std::unique_ptr<Accumulator> total;
+    bool in_step = false;
+  };
+  struct ScalarState {
+    Mean step;
+    Mean total;
+  };
+  struct Gap {
+    std::int64_t batches = 0;
+    std::string first_reason;
+  };
+
+  std::span<const MetricSpec> specs_;
+  std::vector<MetricState> metrics_;
+  std::unordered_map<std::string, ScalarState> scalars_;
+  std::vector<std::pair<const std::string, ScalarState>*> scalars_in_step_;
+  std::map<std::optional<std::string>, Gap> gaps_;
+  StepValues step_;  // where the open step stands; its values are made on request
+  bool step_open_ = false;
+};
+
+}  // namespace sw

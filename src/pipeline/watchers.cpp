@@ -1,0 +1,103 @@
+// Watchers: notice numbers that have gone wrong. A first NaN or infinity is a finding. The scalars grad_norm,
+// param_norm and loss_scale tell of the training itself, and can be failures.
+#include <cmath>
+#include <set>
+
+#include "pipeline/stages.hpp"
+
+namespace sw {
+namespace {
+
+// Loss scaling finds its scale by overflowing: from 2^16, it halves at each of the first steps. Far more overflows in
+// a row than there are halvings to 1 cannot be that.
+constexpr int most_overflows_in_a_row = 50;
+constexpr double collapsed_scale = 1;  // below it, scaling shrinks the gradients that it is meant to protect
+constexpr std::size_t most_findings = 20;
+
+class Watchers final : public Processor {
+ public:
+  explicit Watchers(const RunContext& run) : run_(run), scaling_(run.world_size) {}
+
+  void process(Event& event) override {
+    const auto* batch = std::get_if<Batch>(&event.body);
+    if (batch == nullptr || event.withheld) return;
+    for (const Scalar& scalar : batch->scalars) {
+      if (scalar.name == "loss_scale") watch_scale(event, *batch, scalar);
+    }
+    for (const Scalar& scalar : batch->scalars) watch(event, *batch, scalar);
+    for (const Reading& reading : event.readings) watch(event, *batch, reading);
+  }
+
+ private:
+  struct Scaling {
+    bool in_use = false;
+    int overflows_in_a_row = 0;
+  };
+
+  static void fail_scalar(Event& event, const Batch& batch, const Scalar& scalar, Code code, std::string_view meaning,
+                          std::source_location check = std::source_location::current()) {
+    const std::int64_t step = batch.step.value_or(0);
+    event.fail_batch(scalar.name,
+                     fail(code, fmt::format("{} is {} at step {}: {}", scalar.name, scalar.value, step, meaning),
+                          {{"step", step}, {"value", scalar.value}}, check)
+                         .value());
+  }
+
+  void watch_scale(Event& event, const Batch& batch, const Scalar& scale) {
+    scaling_.at(event.origin.rank).in_use = true;
+    if (scale.value >= collapsed_scale && std::isfinite(scale.value)) return;
+    fail_scalar(event, batch, scale, Code::mixed_precision, "the loss scale has collapsed");
+  }
+
+  void watch(Event& event, const Batch& batch, const Scalar& scalar) {
+    const bool finite = std::isfinite(scalar.value);
+    if (scalar.name == "grad_norm") {
+      Scaling& scaling = scaling_.at(event.origin.rank);
+      scaling.overflows_in_a_row = finite ? 0 : scaling.overflows_in_a_row + 1;
+      if (finite || (scaling.in_use && scaling.overflows_in_a_row <= most_overflows_in_a_row)) return;
+      fail_scalar(event, batch, scalar, Code::autograd, "the backward pass gave gradients that are not finite");
+    }
+    if (finite) return;
+    if (scalar.name == "param_norm") {
+      fail_scalar(event, batch, scalar, Code::optimizer, "the update gave weights that are not finite");
+    }
+    const bool all_ignored = event.weight == 0 && !batch.weight;
+    find(event, batch, scalar.name,
+         fmt::format("{}/{} is {}{}", batch.split, scalar.name, scalar.value,
+                     all_ignored ? " in a batch whose targets are all ignored" : ""),
+         all_ignored ? "Skip batches without a target that counts: their mean loss is 0/0."
+                     : "Check this step's inputs and the learning rate; log grad_norm to see whether it grew first.",
+         {{"series", scalar.name}, {"value", scalar.value}, {"all_targets_ignored", all_ignored}});
+  }
+
+  void watch(Event& event, const Batch& batch, const Reading& reading) {
+    const MetricSpec& metric = run_.metrics[reading.metric];
+    for (std::size_t row = 0; row < reading.rows.rows.size(); ++row) {
+      if (reading.rows.rows[row].argmax != Row::no_class || reading.rows.targets[row] == metric.ignore_index) continue;
+      const std::string& tensor = batch.tensors[find_scores(metric, batch.tensors)->second].name;
+      return find(event, batch, tensor, fmt::format("row {} of {}/{} holds a NaN", row, batch.split, tensor),
+                  "Check this step's inputs for NaN, then the weights.",
+                  {{"tensor", tensor}, {"row", static_cast<std::int64_t>(row)}});
+    }
+  }
+
+  /// Only the first time for each series or tensor: after that, NaN is everywhere.
+  void find(Event& event, const Batch& batch, const std::string& name, const std::string& what, std::string advice,
+            Details evidence) {
+    if (found_.size() >= most_findings || !found_.emplace(batch.split, name).second) return;
+    evidence.insert(evidence.begin(), {"split", batch.split});
+    event.findings.push_back({std::string(name_of(StopReason::non_finite)),
+                              fmt::format("{} at step {}", what, batch.step.value_or(0)), std::move(advice),
+                              event.origin.rank, batch.step, std::move(evidence)});
+  }
+
+  RunContext run_;
+  std::vector<Scaling> scaling_;  // by rank
+  std::set<std::pair<std::string, std::string>> found_;
+};
+
+}  // namespace
+
+std::unique_ptr<Processor> make_watchers(const RunContext& run) { return std::make_unique<Watchers>(run); }
+
+}  // namespace sw

@@ -1,0 +1,18 @@
+#include "reduce/kernel_image.hpp"
+
+#ifdef SW_KERNEL_IMAGE
+
+asm(".pushsection .rodata\n"
+    ".balign 16\n"
+    "stepwatch_kernel_image: .incbin \"" SW_KERNEL_IMAGE
+    "\"\n"
+    ".popsection\n");
+extern "C" __attribute__((visibility("hidden"))) const char stepwatch_kernel_image[];
+
+const void* sw::kernel_image() { return stepwatch_kernel_image; }
+
+#else
+
+const void* sw::kernel_image() { return nullptr; }
+
+#endif

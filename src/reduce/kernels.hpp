@@ -1,0 +1,35 @@
+// Loads the kernels into one GPU's context, and launches them.
+#pragma once
+
+#include "cuda/gpu.hpp"
+#include "reduce/launch.hpp"
+
+namespace sw {
+
+class Kernels {
+ public:
+  /// Loads every kernel now, so that no later launch has to. This may synchronise. The context is current.
+  static Checked<Kernels> load(const cuda::Gpu& gpu);
+
+  struct Grid {
+    Kernel kernel = Kernel::any;
+    int blocks = 1;
+  };
+
+  /// Chooses the kernel and its size, and sets `launch.lanes`. The launch needs one done flag for each block.
+  Grid shape(Launch& launch) const;
+
+  /// Never waits for the device. The context is current.
+  [[nodiscard]] cuda::Status start(const Launch& launch, Grid grid, cuda::Stream stream) const;
+
+ private:
+  struct Loaded {
+    cuda::Function function = nullptr;
+    int resident_blocks = 1;
+  };
+
+  const cuda::Driver* driver_ = nullptr;
+  std::array<Loaded, std::size(kernel_names)> loaded_;
+};
+
+}  // namespace sw

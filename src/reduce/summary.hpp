@@ -1,0 +1,131 @@
+// The definition of a row summary. The CUDA kernels and the SIMD code only speed up the common case: a stretch of
+// finite scores. Everything else goes through these lines, on the host and on the GPU alike.
+#pragma once
+
+#include <cmath>
+
+#include "core/row.hpp"
+#include "core/walk.hpp"
+
+namespace sw {
+
+/// The target of a row, and its score.
+template <class Real>
+struct Own {
+  std::int32_t index;
+  Real score;
+};
+
+/// What is known about some of a row's classes, the target's left out. Leaving it out keeps the digits of a tiny loss,
+/// which adding to 1 would round away.
+template <class Real>
+struct Partial {
+  Real top = -INFINITY;
+  Real rest = 0;  // the sum of exp(score - top); NaN if and only if a score was
+  std::int32_t argmax = INT32_MAX;
+  std::int32_t rank = 0;
+
+  SW_HOST_DEVICE void merge(const Partial& other) {
+    if (other.top > top) {
+      rest = rest * std::exp(top - other.top) + other.rest;
+      top = other.top;
+      argmax = other.argmax;
+    } else if (other.top == top) {  // apart, since inf - inf is NaN
+      rest += other.rest;
+      argmax = other.argmax < argmax ? other.argmax : argmax;
+    } else {
+      rest += other.rest * std::exp(other.top - top);
+    }
+    rank += other.rank;
+  }
+
+  SW_HOST_DEVICE void add(Real score, std::int32_t index, const Own<Real>& own) {
+    if (index == own.index) return;
+    const bool before = index < own.index ? score >= own.score : score > own.score;
+    merge({score, 1, index, before ? 1 : 0});
+  }
+
+  [[nodiscard]] SW_HOST_DEVICE Row finish(const Own<Real>& own, bool probs) const {
+    if (std::isnan(rest) || std::isnan(own.score)) return {NAN, Row::no_class, Row::no_rank};
+    const std::int32_t best = rank == 0 ? own.index : argmax;
+    if (probs) return {-std::log(own.score), best, rank};
+    const Real behind = top - own.score;
+    return {behind > 0 ? behind + std::log(rest + std::exp(-behind)) : std::log1p(rest * std::exp(behind)), best, rank};
+  }
+};
+
+/// The rows of one pass, with addresses that whoever runs the job can use.
+struct RowJob {
+  const void* scores = nullptr;
+  const void* targets = nullptr;
+  Row* rows = nullptr;
+  std::int64_t count = 0;
+  std::int64_t class_stride = 0;
+  std::int32_t classes = 0;
+  Dtype score_dtype = Dtype::f32;
+  Dtype target_dtype = Dtype::i64;
+  bool probs = false;
+  Walk score_walk;
+  Walk target_walk;
+
+  /// Row::no_class if the target is no class. Such a row is ignored or a failure, so its scores are never read.
+  [[nodiscard]] SW_HOST_DEVICE std::int32_t target_of(std::int64_t row) const {
+    const std::int64_t target = load_integer(targets, target_dtype, target_walk.offset(row));
+    return target >= 0 && target < classes ? static_cast<std::int32_t>(target) : Row::no_class;
+  }
+
+  [[nodiscard]] SW_HOST_DEVICE const void* scores_of(std::int64_t row) const {
+    return static_cast<const char*>(scores) + score_walk.offset(row) * element_bytes(score_dtype);
+  }
+};
+
+SW_HOST_DEVICE constexpr Row unread_row() { return {0, Row::no_class, Row::no_rank}; }
+
+/// Adds the classes `first`, `first + step` and so on, up to `end`.
+template <class Real>
+SW_HOST_DEVICE void add_classes(Partial<Real>& partial, const void* row, Dtype dtype, std::int64_t stride,
+                                std::int32_t first, std::int32_t end, std::int32_t step, const Own<Real>& own) {
+  for (std::int32_t index = first; index < end; index += step) {
+    partial.add(load_real<Real>(row, dtype, index * stride), index, own);
+  }
+}
+
+/// The plain way: one element at a time, in double precision.
+SW_HOST_DEVICE inline Row summarise_row(const RowJob& job, std::int64_t row) {
+  const std::int32_t target = job.target_of(row);
+  if (target == Row::no_class) return unread_row();
+  const void* scores = job.scores_of(row);
+  const Own<double> own{target, load_real(scores, job.score_dtype, target * job.class_stride)};
+  Partial<double> partial;
+  add_classes(partial, scores, job.score_dtype, job.class_stride, 0, job.classes, 1, own);
+  return partial.finish(own, job.probs);
+}
+
+/// A dense copy of a strided tensor.
+struct CopyJob {
+  const void* from = nullptr;
+  void* to = nullptr;
+  std::int64_t count = 0;
+  std::int32_t bytes_each = 0;
+  Walk walk;
+
+  /// Copies the elements `first`, `first + step` and so on.
+  SW_HOST_DEVICE void run(std::int64_t first, std::int64_t step) const {
+    switch (bytes_each) {
+      case 8: return run_as<std::uint64_t>(first, step);
+      case 4: return run_as<std::uint32_t>(first, step);
+      case 2: return run_as<std::uint16_t>(first, step);
+      default: return run_as<std::uint8_t>(first, step);
+    }
+  }
+
+ private:
+  template <class Stored>
+  SW_HOST_DEVICE void run_as(std::int64_t first, std::int64_t step) const {
+    for (std::int64_t i = first; i < count; i += step) {
+      static_cast<Stored*>(to)[i] = load_stored<Stored>(from, walk.offset(i));
+    }
+  }
+};
+
+}  // namespace sw

@@ -1,0 +1,64 @@
+#include "server/config.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/posix.hpp"
+#include "core/split.hpp"
+#include "core/text.hpp"
+#include "wire/decode_settings.hpp"
+
+namespace sw {
+namespace {
+
+Result<Config> read_config_file(const std::string& path) {
+  const auto text = read_file(path);
+  if (!text) return refuse(Refusal::bad_request, "{}", text.error().message);
+  const auto json = parse_json(*text, Source::config);
+  if (!json) return refuse(Refusal::bad_json, "{}: {}", path, json.error().message);
+
+  Config config;
+  Problem problem;
+  Fields fields(Field(&*json, "", problem).required());
+  config.dir = fields["dir"].name().value_or(config.dir);
+  config.socket = fields["socket"].name();
+  config.diagnostics = fields["diagnostics"].choice<Level>().value_or(config.diagnostics);
+  const auto read_seconds = [&](std::string_view key, double& seconds) {
+    constexpr double longest = 1e7;
+    seconds = fields[key].number(0, longest).value_or(seconds);
+  };
+  read_seconds("read_seconds", config.deadlines.read_seconds);
+  read_seconds("end_split_seconds", config.deadlines.end_split_seconds);
+  read_seconds("grace_seconds", config.deadlines.grace_seconds);
+  read_seconds("kill_seconds", config.deadlines.kill_seconds);
+  config.defaults = decode_settings(fields).over({});
+  fields.refuse_unknown();
+  if (problem) return refuse(problem->code, "{}: {}", path, problem->message);
+  return config;
+}
+
+}  // namespace
+
+Result<Config> load_config(const ConfigFlags& flags) {
+  const auto given = [](const std::optional<std::string>& flag, const char* variable) {
+    return flag ? flag : environment(variable);
+  };
+  const auto file = given(flags.file, "STEPWATCH_CONFIG");
+  auto config = file ? read_config_file(*file) : Config{};
+  if (!config) return config;
+
+  if (const auto dir = given(flags.dir, "STEPWATCH_DIR")) config->dir = *dir;
+  if (config->dir.empty()) return refuse(Refusal::bad_request, "--dir is empty");
+  config->dir = std::filesystem::absolute(config->dir).lexically_normal();
+  if (const auto socket = given(flags.socket, "STEPWATCH_SOCKET")) config->socket = *socket;
+  if (const auto name = given(flags.diagnostics, "STEPWATCH_DIAGNOSTICS")) {
+    const auto level = from_name<Level>(*name);
+    if (!level) {
+      return refuse(Refusal::bad_request, "diagnostics \"{}\" is unknown; {}", *name, suggest(*name, names_of<Level>));
+    }
+    config->diagnostics = *level;
+  }
+  config->run_name = flags.name.value_or(dated_name(wall_now()));
+  return check_run_name(config->run_name).map([&] { return std::move(*config); });
+}
+
+}  // namespace sw

@@ -1,0 +1,30 @@
+// A sidecar's configuration. A flag beats the environment, which beats the file.
+#pragma once
+
+#include <filesystem>
+
+#include "core/diagnostics.hpp"
+#include "core/settings.hpp"
+
+namespace sw {
+
+struct Config {
+  std::filesystem::path dir = "runs";
+  std::optional<std::filesystem::path> socket;
+  std::string run_name;  // for a `hello` that gives none
+  Level diagnostics = Level::warn;
+  Deadlines deadlines;
+  RunSettings defaults;  // for what a `hello` leaves out
+};
+
+struct ConfigFlags {
+  std::optional<std::string> file;
+  std::optional<std::string> dir;
+  std::optional<std::string> socket;
+  std::optional<std::string> name;
+  std::optional<std::string> diagnostics;
+};
+
+Result<Config> load_config(const ConfigFlags& flags);
+
+}  // namespace sw

@@ -1,0 +1,272 @@
+#include "server/conversation.hpp"
+
+#include "cuda/driver.hpp"
+#include "cuda/errors.hpp"
+#include "wire/batch_record.hpp"
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+template <class... Kinds>
+bool is_one_of(const Message& message) {
+  return (std::holds_alternative<Kinds>(message) || ...);
+}
+
+Cause cause_of(const message::Fault& fault) {
+  if (!fault.cuda) return {fault.code, fault.message, {}, {}, fault.sticky && fault.code == Code::execution};
+  const bool poisons = cuda::always_sticky(*fault.cuda) || (fault.sticky && *fault.cuda != cuda::out_of_memory);
+  return cuda::execution_cause(*fault.cuda, fault.message, poisons);
+}
+
+}  // namespace
+
+Conversation::Conversation(Registry& registry, Peer peer)
+    : registry_(registry), peer_(std::move(peer)), silent_ticket_(std::make_shared<Ticket>(Ticket{peer_.outbox})) {}
+
+std::shared_ptr<Ticket> Conversation::ticket(const MessageId& id, std::string results, bool wants_report) {
+  if (!id) return silent_ticket_;
+  return std::make_shared<Ticket>(Ticket{peer_.outbox, peer_.outbox->reserve(*id), std::move(results), wants_report});
+}
+
+Event Conversation::event(const Context& context, decltype(Event::body) body, bool barrier) {
+  return {{context.arrival.time, rank_, ++seat_->events}, std::move(body), ticket(context.id), barrier};
+}
+
+void Conversation::answer_now(const MessageId& id, std::string results) {
+  if (id) peer_.outbox->answer(peer_.outbox->reserve(*id), std::move(results));
+}
+
+void Conversation::leave(event::RankChange change, const MessageId& id) {
+  std::exchange(run_, nullptr)->leave(rank_, std::move(change), ticket(id));
+  seat_ = nullptr;
+  ring_.reset();
+}
+
+bool Conversation::backed_up() const { return peer_.outbox->congested() || (run_ && run_->bus().full()); }
+
+bool Conversation::take(Request& request, const Arrival& arrival) {
+  // The fault that stops the run passes a full bus. There is only one such, so the bus stays bounded.
+  const auto* fault = request.message ? std::get_if<message::Fault>(&*request.message) : nullptr;
+  const bool urgent = fault != nullptr && run_ && !run_->abandoned() && cause_of(*fault).poisons;
+  return (urgent || !backed_up()) && dispatch(request, arrival);
+}
+
+bool Conversation::dispatch(Request& request, const Arrival& arrival) {
+  const auto taken = request.message.and_then([&](Message& message) -> Result<bool> {
+    if (!run_ && !is_one_of<message::Hello, message::Detach, message::StopRun, message::GetReport>(message)) {
+      return refuse(Refusal::bad_request, "this connection holds no rank; send hello first");
+    }
+    return std::visit([&](auto& kind) { return handle(kind, {request.id, arrival}); }, message);
+  });
+  if (!taken) peer_.outbox->send_in_order(refused_line(request.id, arrival.line, taken.error()));
+  return taken.value_or(true);
+}
+
+Result<bool> Conversation::handle(message::Hello& hello, const Context& context) {
+  if (run_) return refuse(Refusal::conflict, "this connection holds rank {} already; send end or detach first", rank_);
+  if (peer_.outbox->owes_replies()) return false;  // its earlier run still owes it replies, which carry that run's stop
+  std::optional<RingReader> ring;
+  if (hello.ring) {
+    if (passed_.empty()) return refuse(Refusal::bad_request, "ring is set, but no descriptor came with the line");
+    auto attached = RingReader::attach(passed_.back().get());
+    if (!attached) return pass_on(attached);
+    ring = std::move(*attached);
+  }
+  peer_.outbox->forget_stop();
+  const auto admission = registry_.admit(hello, peer_);
+  if (!admission) return pass_on(admission);
+  if (!*admission) return false;
+  run_ = (*admission)->run;
+  seat_ = (*admission)->seat;
+  rank_ = hello.rank;
+  ring_ = std::move(ring);
+  passed_.clear();
+  Event seated = event({{}, context.arrival}, event::RankChange{RankState::running}, true);
+  seated.ticket = ticket(context.id, run_->hello_results(*seat_));
+  run_->bus().post(std::move(seated));
+  return true;
+}
+
+Result<bool> Conversation::handle(message::StartSplit& start, const Context& context) {
+  return seat_->counters.admit(start.split).map([&] {
+    seat_->counters.start(start);
+    run_->bus().post(event(context));
+    return true;
+  });
+}
+
+Result<void> Conversation::admit_batch(Batch& batch) {
+  return seat_->counters.admit(batch.split).map([&] {
+    seat_->counters.number(batch);
+    run_->ledger().with([&](Report& report) { report.ranks[rank_].last_posted.note(batch.split, batch.step); });
+  });
+}
+
+Result<bool> Conversation::handle(Batch& batch, const Context& context) {
+  return admit_batch(batch).map([&] {
+    run_->bus().post(event(context, std::move(batch)), context.arrival.bytes);
+    return true;
+  });
+}
+
+Result<bool> Conversation::handle(message::EndSplit& end, const Context& context) {
+  if (!end.ranks.empty() && end.ranks.back() >= run_->world_size()) {
+    return refuse(Refusal::bad_request, "ranks holds {}, but world_size is {}", end.ranks.back(), run_->world_size());
+  }
+  if (!end.ranks.empty() && !std::ranges::binary_search(end.ranks, rank_)) {
+    return refuse(Refusal::bad_request, "ranks does not hold this connection's rank, {}", rank_);
+  }
+  if (std::ssize(end.ranks) == run_->world_size()) end.ranks.clear();
+  return seat_->counters.admit(end.split).map([&] {
+    run_->bus().post(event(context, seat_->counters.end(end)));
+    return true;
+  });
+}
+
+std::pair<std::string, std::int64_t> Conversation::batch_in_flight() {
+  poll_ring();
+  if (const auto record = ring_ ? ring_->peek() : std::nullopt; record && *record && !(*record)->finished) {
+    if (const auto batch = decode_batch_record(**record)) {
+      return {batch->split, batch->step.value_or(seat_->counters.last_step(batch->split).value_or(0) + 1)};
+    }
+  }
+  return seat_ ? seat_->counters.next_batch() : std::pair(std::string(train_split), 0L);
+}
+
+Result<bool> Conversation::handle(message::Fault& fault, const Context& context) {
+  // A watcher thread knows that the device has failed, but not in which step. The ring does.
+  const bool over_socket = context.arrival.line > 0;
+  if (ring_ && over_socket && !fault.split) std::tie(fault.split, fault.step) = batch_in_flight();
+  if (!run_) return true;
+  Event reported = event(context);
+  const std::string split = fault.split.value_or(std::string(train_split));
+  const auto step = fault.step ? fault.step : seat_->counters.last_step(split);
+  reported.reported = Failure{reported.origin, split, fault.metric, step, cause_of(fault), {}};
+  run_->record(*reported.reported);
+  run_->bus().post(std::move(reported));
+  return true;
+}
+
+Result<bool> Conversation::handle(message::End& end, const Context& context) {
+  leave({end.outcome, end.message}, context.id);
+  return true;
+}
+
+Result<bool> Conversation::handle(message::Flush& /*flush*/, const Context& context) {
+  run_->bus().post(event(context, {}, true));
+  return true;
+}
+
+Result<bool> Conversation::handle(message::Detach& /*detach*/, const Context& context) {
+  if (run_) {
+    leave({RankState::detached}, context.id);
+    return true;
+  }
+  if (peer_.outbox->owes_replies()) return false;  // the failures so far belong to the replies before this one
+  answer_now(context.id);
+  return true;
+}
+
+Result<bool> Conversation::handle(message::SyncStop& /*sync*/, const Context& context) {
+  run_->bus().post(event(context, event::Meet{}));
+  return true;
+}
+
+Result<bool> Conversation::handle(message::StopRun& stop, const Context& context) {
+  const auto run = stop.run || !run_ ? registry_.find(stop.run) : run_;
+  if (!run) {
+    return refuse(Refusal::bad_request, "no run named \"{}\" is going on here", registry_.name_or_default(stop.run));
+  }
+  const Stop asked{StopReason::requested, "the run was asked to stop", std::nullopt, wall_now()};
+  run->stop(asked);
+  if (run == run_) {
+    run->bus().post(event(context));
+  } else {
+    answer_now(context.id);
+  }
+  return true;
+}
+
+Result<bool> Conversation::handle(message::GetReport& get, const Context& context) {
+  if (const auto run = get.run || !run_ ? registry_.find(get.run) : run_) {
+    if (run->bus().full()) return false;
+    run->bus().post({.origin = {wall_now()}, .ticket = ticket(context.id, {}, true), .barrier = true});
+    return true;
+  }
+  return registry_.stored_report(get.run).map([&](const std::string& report) {
+    answer_now(context.id, report_results(report));
+    return true;
+  });
+}
+
+Result<bool> Conversation::handle(message::Dropped& dropped, const Context& context) {
+  return seat_->counters.admit(dropped.split).map([&] {
+    seat_->counters.skip(dropped);
+    const std::string reason = fmt::format("rank {}: {}", rank_, dropped.reason.value_or("its ring was full"));
+    run_->bus().post(event(context, event::Gap{dropped.split, dropped.count, reason}));
+    if (!dropped.reason)
+      run_->diagnostics().warn("ring", "events were dropped because it was full; raise ring_mb, or log less often");
+    return true;
+  });
+}
+
+Result<bool> Conversation::handle(message::UsesGpu& uses, const Context& context) {
+  run_->ledger().with([&](Report& report) { report.ranks[rank_].gpu = to_text(uses.gpu); });
+  run_->bus().post(event(context));
+  return true;
+}
+
+Result<void> Conversation::take_record(const Record& record) {
+  const Arrival arrival{Time(std::chrono::nanoseconds(record.header.time_ns)), 0, record.header.bytes()};
+  if (record.header.kind == RecordKind::line) {
+    Request request = decode_line(record.description());
+    if (request.message && is_one_of<message::Hello, message::GetReport>(*request.message)) {
+      return refuse(Refusal::bad_request, "the ring holds a message that only the socket may carry");
+    }
+    dispatch(request, arrival);
+    return {};
+  }
+  auto batch = decode_batch_record(record);
+  if (!batch) return pass_on(batch);
+  if (record.finished) {
+    if (const int status = record.header.launch_status; status != cuda::success) {
+      batch->not_ready = cuda::execution_cause(status, "the summary kernel could not be launched", false);
+    }
+    Request request{{}, std::move(*batch)};
+    dispatch(request, arrival);
+  } else if (admit_batch(*batch)) {
+    const std::string reason = fmt::format("rank {}'s GPU did not finish step {}", rank_, batch->step.value_or(0));
+    run_->bus().post(event({{}, arrival}, event::Gap{batch->split, 1, reason}));
+  }
+  return {};
+}
+
+std::pair<Conversation::RingState, int> Conversation::poll_ring() {
+  constexpr int most_at_once = 256;
+  for (int taken = 0; taken < most_at_once; ++taken) {
+    if (!ring_) return {RingState::absent, taken};
+    if (backed_up()) return {RingState::blocked, taken};
+    auto record = ring_->peek();
+    if (record && !*record) return {RingState::empty, taken};
+    if (record && !(*record)->finished && !closing_ && !run_->abandoned()) return {RingState::blocked, taken};
+    if (record) ring_->pop(**record);
+    const auto usable = record.and_then([&](const auto& next) { return take_record(*next); });
+    if (usable) continue;
+    const Cause cause = fail(Code::invalid_operation, usable.error().message).value();
+    run_->record({{wall_now(), rank_, ++seat_->events}, std::string(train_split), {}, {}, cause, {}});
+    leave({RankState::lost}, {});
+    return {RingState::damaged, taken};
+  }
+  return {RingState::more, most_at_once};
+}
+
+bool Conversation::close(RankState outcome) {
+  closing_ = true;
+  if (ring_) ring_->seal();
+  if (const RingState state = poll_ring().first; state == RingState::blocked || state == RingState::more) return false;
+  if (run_) leave({outcome}, {});
+  return true;
+}
+
+}  // namespace sw

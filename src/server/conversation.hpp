@@ -1,0 +1,88 @@
+// The protocol of one connection, without its socket: requests and ring records go in, events and replies come out.
+// One thread at a time.
+#pragma once
+
+#include "server/registry.hpp"
+#include "wire/ring.hpp"
+
+namespace sw {
+
+class Conversation {
+ public:
+  /// Where a request came from.
+  struct Arrival {
+    Time time;
+    std::size_t line = 0;  // 0 for the ring
+    std::size_t bytes = 0;
+  };
+
+  Conversation(Registry& registry, Peer peer);
+
+  /// Descriptors that came over the socket, for the message that follows them.
+  std::vector<Fd>& passed() { return passed_; }
+
+  /// False if it cannot be taken yet. Nothing has changed then; offer it again soon.
+  bool take(Request& request, const Arrival& arrival);
+
+  enum class RingState : std::uint8_t {
+    absent,
+    empty,
+    blocked,  // by the GPU, or by a full bus
+    more,
+    damaged,  // the rank is lost, and the connection should close
+  };
+
+  /// Takes a bounded number of finished records, and says how many.
+  std::pair<RingState, int> poll_ring();
+
+  /// The input has ended. False while the ring holds more than the bus can take; call it again soon.
+  /// A rank that is still open gets `outcome`.
+  bool close(RankState outcome);
+
+ private:
+  struct Context {
+    const MessageId& id;
+    const Arrival& arrival;
+  };
+
+  [[nodiscard]] bool backed_up() const;
+
+  // Each gives false if it cannot be taken yet.
+  bool dispatch(Request& request, const Arrival& arrival);
+  Result<bool> handle(message::Hello& hello, const Context& context);
+  Result<bool> handle(message::StartSplit& start, const Context& context);
+  Result<bool> handle(Batch& batch, const Context& context);
+  Result<bool> handle(message::EndSplit& end, const Context& context);
+  Result<bool> handle(message::Fault& fault, const Context& context);
+  Result<bool> handle(message::End& end, const Context& context);
+  Result<bool> handle(message::Flush& flush, const Context& context);
+  Result<bool> handle(message::Detach& detach, const Context& context);
+  Result<bool> handle(message::SyncStop& sync, const Context& context);
+  Result<bool> handle(message::StopRun& stop, const Context& context);
+  Result<bool> handle(message::GetReport& get, const Context& context);
+  Result<bool> handle(message::Dropped& dropped, const Context& context);
+  Result<bool> handle(message::UsesGpu& uses, const Context& context);
+
+  Result<void> take_record(const Record& record);
+  Result<void> admit_batch(Batch& batch);
+  std::pair<std::string, std::int64_t> batch_in_flight();
+
+  std::shared_ptr<Ticket> ticket(const MessageId& id, std::string results = {}, bool wants_report = false);
+  Event event(const Context& context, decltype(Event::body) body = {}, bool barrier = false);
+  void answer_now(const MessageId& id, std::string results = {});
+  void leave(event::RankChange change, const MessageId& id);
+
+  Registry& registry_;
+  Peer peer_;
+  std::shared_ptr<Ticket> silent_ticket_;  // for the messages without an `id`
+  std::vector<Fd> passed_;
+
+  // While it holds a rank.
+  std::shared_ptr<Run> run_;
+  Seat* seat_ = nullptr;
+  int rank_ = 0;
+  std::optional<RingReader> ring_;
+  bool closing_ = false;
+};
+
+}  // namespace sw

@@ -1,0 +1,52 @@
+// The runs that one sidecar serves, by name. Safe to use from any thread.
+#pragma once
+
+#include "server/run.hpp"
+
+namespace sw {
+
+class Registry {
+ public:
+  struct Admission {
+    std::shared_ptr<Run> run;
+    Seat* seat = nullptr;
+  };
+
+  /// `announce` is told the folder of each attempt that starts.
+  Registry(Services& services, std::function<void(const std::filesystem::path&)> announce)
+      : services_(services), announce_(std::move(announce)) {}
+
+  /// Nothing if the `hello` must wait for an earlier connection or attempt to wind down.
+  Result<std::optional<Admission>> admit(const message::Hello& hello, const Peer& peer);
+
+  /// Null if no such run is open.
+  std::shared_ptr<Run> find(const std::optional<std::string>& name);
+
+  /// The report of a run that is not open, from its folder.
+  [[nodiscard]] Result<std::string> stored_report(const std::optional<std::string>& name) const;
+
+  [[nodiscard]] std::string name_or_default(const std::optional<std::string>& name) const {
+    return name.value_or(services_.config.run_name);
+  }
+
+  /// Lets go of runs that are over, and of lost ones to which nobody has come back.
+  void sweep(Instant now);
+
+  /// Ends every run, and waits until all is saved. No rank is connected.
+  void close(RankState outcome_of_detached);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Run> run;
+    std::optional<Instant> quiet_since;
+  };
+
+  Result<std::shared_ptr<Run>> start(const std::string& name, const message::Hello& hello);
+
+  Services& services_;
+  std::function<void(const std::filesystem::path&)> announce_;
+  std::mutex mutex_;
+  std::map<std::string, Entry> runs_;
+};
+
+}  // namespace sw

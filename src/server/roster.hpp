@@ -1,0 +1,44 @@
+// Who holds each rank of one attempt, and what a `hello` means in view of that. The run's lock guards it.
+#pragma once
+
+#include "server/counters.hpp"
+#include "server/peer.hpp"
+
+namespace sw {
+
+struct Seat {
+  RankState state = RankState::waiting;
+  std::string session;
+  std::optional<Peer> peer;            // while it is connected
+  std::shared_ptr<Outbox> listener;    // gets the stop; kept until the peer's last event is processed
+  std::shared_ptr<Process> to_signal;  // if it said `"signal":true`
+  bool official = false;               // it is one of our clients, which print diagnostics for a background sidecar
+
+  // Only the conversation that holds the seat uses these, and it needs no lock for them.
+  Counters counters;
+  std::uint64_t events = 0;
+};
+
+enum class Claim : std::uint8_t {
+  join,          // this attempt
+  next_attempt,  // this one is over
+  ask_again,     // the rank's last connection is closing
+};
+
+class Roster {
+ public:
+  explicit Roster(int world_size) : seats_(world_size) {}
+
+  [[nodiscard]] Result<Claim> consider(const message::Hello& hello) const;
+
+  [[nodiscard]] std::span<Seat> seats() { return seats_; }
+  [[nodiscard]] bool any(bool (*test)(RankState)) const { return std::ranges::any_of(seats_, test, &Seat::state); }
+
+ private:
+  std::vector<Seat> seats_;
+};
+
+/// A token that nobody else has.
+std::string new_session();
+
+}  // namespace sw

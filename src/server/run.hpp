@@ -1,0 +1,85 @@
+// One attempt of a run: its ranks, its bus and its report. Safe to use from any thread.
+#pragma once
+
+#include "pipeline/bus.hpp"
+#include "server/config.hpp"
+#include "server/ledger.hpp"
+#include "server/roster.hpp"
+#include "server/supervisor.hpp"
+#include "store/attempt.hpp"
+
+namespace sw {
+
+/// What the runs of one sidecar share. It outlives them.
+struct Services {
+  Config config;
+  Supervisor supervisor{config.deadlines};
+  bool in_background = false;  // nobody sees its stderr, so the clients print its diagnostics
+};
+
+class Run {
+ public:
+  /// `first` gives the settings; it is not seated yet.
+  Run(std::string name, Attempt attempt, const message::Hello& first, Services& services);
+
+  [[nodiscard]] const std::filesystem::path& dir() const { return attempt_.dir; }
+  [[nodiscard]] int world_size() const { return context_.world_size; }
+  [[nodiscard]] Ledger& ledger() { return ledger_; }
+  [[nodiscard]] Bus& bus() { return bus_; }
+  [[nodiscard]] Diagnostics& diagnostics() { return diagnostics_; }
+
+  /// After poison: nothing that is not there yet is waited for.
+  [[nodiscard]] bool abandoned() const { return abandoned_; }
+
+  Result<Claim> consider(const message::Hello& hello);
+
+  /// After `consider` said `join`. The seat is the caller's until `leave`.
+  Seat& seat(const message::Hello& hello, const Peer& peer);
+  [[nodiscard]] std::string hello_results(const Seat& seat) const;
+
+  /// Gives up the seat, and posts that.
+  void leave(int rank, event::RankChange change, std::shared_ptr<Ticket> ticket);
+
+  /// Records a failure now, ahead of the backlog, and stops the run if it must.
+  void record(const Failure& failure);
+
+  /// In the contract's order: the report, the push to every rank, then the grace period.
+  void stop(Stop stop);
+
+  /// At shutdown, once no rank is connected: detached ranks get `outcome`, and those that never came are lost.
+  void close(RankState outcome);
+
+  enum class Activity : std::uint8_t { busy, awaits_ranks, lost, over };
+  Activity activity();
+
+  /// True once every rank has ended and the last report is on disk.
+  [[nodiscard]] bool ended() const { return ended_; }
+
+ private:
+  void settle(Event& event);
+  void note_progress(const Event& event);
+  void note_values(const Event& event);
+  void save(Event& event);
+  void answer(const Event& event);
+  void say(const std::string& line);
+  void enforce_stop(Seat& seat, const Stop& stop);
+
+  Services& services_;
+  Attempt attempt_;
+  RunSettings settings_;
+  std::vector<MetricSpec> metrics_;
+  Diagnostics diagnostics_;
+  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> ended_ = false;
+  RunContext context_;
+  std::map<std::string, SplitPosition> resumed_positions_;
+  Ledger ledger_;
+
+  std::mutex mutex_;  // guards the two below; taken before the ledger's
+  Roster roster_;
+  std::optional<Stop> stop_;
+
+  Bus bus_;  // last, since its thread uses all the rest
+};
+
+}  // namespace sw

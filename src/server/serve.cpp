@@ -1,0 +1,166 @@
+#include "server/serve.hpp"
+
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/read_until.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "server/session.hpp"
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto no_throw = asio::as_tuple(asio::use_awaitable);
+
+// Parsing a long line or opening a run's folder holds one thread; the others keep a stop quick.
+constexpr int thread_count = 4;
+
+/// All its coroutines run on one strand.
+class Server {
+ public:
+  Server(Config config, Listener listener, Lifetime lifetime)
+      : services_{.config = std::move(config), .in_background = lifetime == Lifetime::until_idle},
+        registry_(services_,
+                  [lifetime](const std::filesystem::path& dir) {
+                    if (lifetime == Lifetime::with_command) std::ignore = write_all(STDOUT_FILENO, dir.string() + '\0');
+                  }),
+        listener_(std::move(listener)),
+        lifetime_(lifetime),
+        acceptor_(strand_, asio::local::stream_protocol(), listener_.take_socket().release()) {}
+
+  void run() {
+    acceptor_.non_blocking(true);
+    signals_.async_wait([this](const boost::system::error_code&, int) { end(RankState::interrupted); });
+    spawn(accept());
+    spawn(watch());
+    if (lifetime_ == Lifetime::with_command) spawn(follow_command());
+    if (lifetime_ != Lifetime::until_idle)
+      std::ignore = write_all(STDOUT_FILENO, ready_line(services_.config.socket->string()));
+    std::vector<std::jthread> threads;
+    for (int i = 1; i < thread_count; ++i) threads.emplace_back([this] { io_.run(); });
+    io_.run();
+  }
+
+ private:
+  void spawn(asio::awaitable<void> task) {
+    asio::co_spawn(strand_, std::move(task), [](const std::exception_ptr& error) {
+      if (error) std::rethrow_exception(error);
+    });
+  }
+
+  void end(RankState outcome_of_detached) {
+    if (!outcome_) outcome_ = outcome_of_detached;
+    alarm_.cancel();
+  }
+
+  /// False if it had to stop for an error, such as running out of descriptors.
+  bool accept_waiting() {
+    for (;;) {
+      boost::system::error_code error;
+      asio::local::stream_protocol::socket socket(asio::make_strand(io_));
+      if (acceptor_.accept(socket, error)) return error == asio::error::would_block;
+      ucred peer{};
+      socklen_t size = sizeof peer;
+      if (::getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != ::geteuid()) {
+        continue;
+      }
+      sessions_.push_back(Session::start(std::move(socket), peer.pid, registry_));
+      last_busy_ = steady_now();
+    }
+  }
+
+  asio::awaitable<void> accept() {
+    while (acceptor_.is_open()) {
+      if (accept_waiting()) {
+        co_await acceptor_.async_wait(asio::socket_base::wait_read, no_throw);
+      } else {
+        co_await pause(100ms);
+      }
+    }
+  }
+
+  asio::awaitable<void> follow_command() {
+    asio::posix::stream_descriptor input(strand_, STDIN_FILENO);
+    for (std::string text;;) {
+      const auto [error, length] = co_await asio::async_read_until(input, asio::dynamic_buffer(text), '\n', no_throw);
+      if (error) break;
+      const int number = std::stoi(text.substr(text.find(' ')));
+      if (text.starts_with("pid")) services_.supervisor.set_command(number);
+      if (text.starts_with("exit")) end(number == 0 ? RankState::finished : RankState::failed);
+      text.erase(0, length);
+    }
+    lifetime_ = Lifetime::until_idle;  // `stepwatch run` is gone, but the trainer may not be
+  }
+
+  bool any_session() {
+    std::erase_if(sessions_, [](const auto& session) { return session.expired(); });
+    return !sessions_.empty();
+  }
+
+  bool any_reading() const {
+    return std::ranges::any_of(sessions_, [](const auto& weak) {
+      const auto session = weak.lock();
+      return session && session->reading();
+    });
+  }
+
+  asio::awaitable<void> watch() {
+    constexpr auto linger = 500ms;
+    while (!outcome_) {
+      const Instant now = steady_now();
+      const bool enforcing = services_.supervisor.enforce(now);
+      registry_.sweep(now);
+      if (any_session() || enforcing) last_busy_ = now;
+      if (lifetime_ == Lifetime::until_idle && now > last_busy_ + linger) break;
+      alarm_.expires_after(100ms);
+      co_await alarm_.async_wait(no_throw);
+    }
+    co_await drain();
+    io_.stop();
+  }
+
+  asio::awaitable<void> drain() {
+    listener_.withdraw();
+    accept_waiting();
+    acceptor_.close();
+    for (const auto& weak : sessions_) {
+      if (const auto session = weak.lock()) session->cut_short();
+    }
+    while (any_reading()) {
+      services_.supervisor.enforce(steady_now());
+      co_await pause(1ms);
+    }
+    registry_.close(outcome_.value_or(RankState::interrupted));
+    for (const Instant deadline = steady_now() + 2s; any_session() && steady_now() < deadline;) co_await pause(1ms);
+    // A launcher may have exited and left poisoned trainers behind.
+    while (lifetime_ != Lifetime::until_signal && services_.supervisor.enforce(steady_now())) co_await pause(10ms);
+  }
+
+  Services services_;
+  Registry registry_;
+  Listener listener_;
+  Lifetime lifetime_;
+  asio::io_context io_{thread_count};
+  asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(io_);
+  asio::local::stream_protocol::acceptor acceptor_;
+  asio::signal_set signals_{strand_, SIGTERM, SIGINT};
+  asio::steady_timer alarm_{strand_};
+  std::vector<std::weak_ptr<Session>> sessions_;
+  std::optional<RankState> outcome_;       // set when it is told to end
+  Instant last_busy_ = steady_now() + 5s;  // whoever started it needs time to connect
+};
+
+}  // namespace
+
+void serve(Config config, Listener listener, Lifetime lifetime) {
+  Server(std::move(config), std::move(listener), lifetime).run();
+}
+
+}  // namespace sw

@@ -1,0 +1,131 @@
+#include "server/session.hpp"
+
+#include <poll.h>
+
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/asio/write.hpp>
+
+#include "core/unix_socket.hpp"
+#include "wire/lines.hpp"
+
+namespace sw {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto no_throw = asio::as_tuple(asio::use_awaitable);
+constexpr auto retry_after = 500us;
+
+// The GPU cannot wake the sidecar and `log` makes no system call, so the ring is polled, less often while it is idle.
+constexpr auto quickest_poll = 250us;
+constexpr auto slowest_poll = 20000us;
+
+asio::awaitable<void> wait_for_bell(asio::steady_timer& bell, std::chrono::microseconds longest) {
+  bell.expires_after(longest);
+  co_await bell.async_wait(no_throw);
+}
+
+Request decode(const LineSplitter::Line& line) {
+  if (!line.too_long) return decode_line(line.text);
+  return {{},
+          refuse(Refusal::too_large, "line is {} bytes, the limit is {}; pass large tensors through shm", line.bytes,
+                 limits::line_bytes)};
+}
+
+}  // namespace
+
+asio::awaitable<void> pause(std::chrono::microseconds duration) {
+  asio::steady_timer timer(co_await asio::this_coro::executor);
+  co_await wait_for_bell(timer, duration);
+}
+
+Session::Session(asio::local::stream_protocol::socket socket)
+    : socket_(std::move(socket)), ring_bell_(socket_.get_executor()), write_bell_(socket_.get_executor()) {}
+
+std::shared_ptr<Session> Session::start(asio::local::stream_protocol::socket socket, pid_t process,
+                                        Registry& registry) {
+  auto self = std::make_shared<Session>(std::move(socket));
+  const auto strand = self->socket_.get_executor();
+  self->outbox_ = std::make_shared<Outbox>([weak = self->weak_from_this(), strand] {
+    asio::post(strand, [weak] {
+      if (const auto session = weak.lock()) session->write_bell_.cancel();
+    });
+  });
+  self->conversation_.emplace(registry, Peer{self->outbox_, std::make_shared<Process>(process),
+                                             [session = self.get()] { return session->hung_up(); }});
+  for (const auto loop : {&Session::read_lines, &Session::read_ring, &Session::write_replies}) {
+    asio::co_spawn(strand, (*self.*loop)(), [self](const std::exception_ptr& error) {
+      if (error) std::rethrow_exception(error);
+    });
+  }
+  return self;
+}
+
+bool Session::hung_up() { return wait_ready(socket_.native_handle(), POLLRDHUP, steady_now()); }
+
+void Session::cut_short() {
+  asio::post(socket_.get_executor(), [self = shared_from_this()] {
+    if (!self->hung_up()) self->outcome_if_open_ = RankState::interrupted;
+    ::shutdown(self->socket_.native_handle(), SHUT_RD);  // what was sent before can still be read
+    self->outbox_->never_congest();
+  });
+}
+
+asio::awaitable<void> Session::read_lines() {
+  constexpr std::size_t most_descriptors_held = 4096;
+  LineSplitter lines(limits::line_bytes);
+  std::vector<char> block(65536);
+  for (bool closed = false; !closed;) {
+    std::vector<Fd>& passed = conversation_->passed();
+    const Received got =
+        receive_some(socket_.native_handle(), block, passed.size() < most_descriptors_held ? &passed : nullptr);
+    closed = got.closed;
+    if (got.bytes == 0 && !closed) {
+      co_await socket_.async_wait(asio::socket_base::wait_read, no_throw);
+      continue;
+    }
+    lines.feed({block.data(), got.bytes});
+    if (closed) lines.close();
+    while (const auto line = lines.next()) {
+      Request request = decode(*line);
+      const Conversation::Arrival arrival{wall_now(), line->number, line->bytes};
+      while (!conversation_->take(request, arrival)) co_await pause(retry_after);
+    }
+    ring_bell_.cancel();  // a client that waits for an answer rings with a blank line
+    co_await asio::post(socket_.get_executor(), asio::use_awaitable);
+  }
+  while (!conversation_->close(outcome_if_open_)) co_await pause(retry_after);
+  reading_ = false;
+  ring_bell_.cancel();
+  write_bell_.cancel();
+}
+
+asio::awaitable<void> Session::read_ring() {
+  auto interval = quickest_poll;
+  while (reading_) {
+    const auto [state, taken] = conversation_->poll_ring();
+    if (state == Conversation::RingState::damaged) ::shutdown(socket_.native_handle(), SHUT_RD);
+    const auto slowest = state == Conversation::RingState::blocked ? 4 * quickest_poll : slowest_poll;
+    interval = taken > 0 ? quickest_poll : std::min(2 * interval, slowest);
+    if (state == Conversation::RingState::more) {
+      co_await asio::post(socket_.get_executor(), asio::use_awaitable);
+    } else {
+      co_await wait_for_bell(ring_bell_, state == Conversation::RingState::absent ? 1h : interval);
+    }
+  }
+}
+
+asio::awaitable<void> Session::write_replies() {
+  while (reading_ || !outbox_->settled()) {
+    const std::string bytes = outbox_->take();
+    if (bytes.empty()) {
+      co_await wait_for_bell(write_bell_, 1h);
+    } else {
+      co_await asio::async_write(socket_, asio::buffer(bytes), no_throw);  // a peer that has gone just misses it
+    }
+  }
+}
+
+}  // namespace sw

@@ -1,0 +1,45 @@
+// One connection. Its coroutines only move bytes between the socket, the ring and the conversation, all on one strand.
+#pragma once
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "server/conversation.hpp"
+
+namespace sw {
+
+namespace asio = boost::asio;
+
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  /// The socket's executor is a strand. `process` is the peer's id, from the kernel.
+  static std::shared_ptr<Session> start(asio::local::stream_protocol::socket socket, pid_t process, Registry& registry);
+
+  explicit Session(asio::local::stream_protocol::socket socket);
+
+  /// Takes no more than the peer has sent so far. From any thread.
+  void cut_short();
+
+  /// False once all its input is on a bus. From any thread.
+  [[nodiscard]] bool reading() const { return reading_; }
+
+ private:
+  asio::awaitable<void> read_lines();
+  asio::awaitable<void> read_ring();
+  asio::awaitable<void> write_replies();
+  [[nodiscard]] bool hung_up();
+
+  asio::local::stream_protocol::socket socket_;
+  asio::steady_timer ring_bell_;  // timers that are cancelled to wake a coroutine
+  asio::steady_timer write_bell_;
+  std::shared_ptr<Outbox> outbox_;
+  std::optional<Conversation> conversation_;
+  std::atomic<bool> reading_ = true;
+  RankState outcome_if_open_ = RankState::lost;
+};
+
+/// Lets the strand do other work meanwhile.
+asio::awaitable<void> pause(std::chrono::microseconds duration);
+
+}  // namespace sw

@@ -1,0 +1,58 @@
+#include "store/export.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "store/point_reader.hpp"
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+std::string csv_field(std::string_view text) {
+  if (text.find_first_of(",\"\r\n") == std::string_view::npos) return std::string(text);
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+std::string csv_name(std::string_view name) {
+  const bool formula = name.find_first_of("=+-@\t\r") == 0;
+  return csv_field(formula ? "'" + std::string(name) : name);
+}
+
+std::string_view scope_of(const Point& point) { return point.rank ? "step" : "epoch"; }
+
+std::string csv_line(const Point& point) {
+  const Json value = encode(point.value);
+  std::string text = value.is_string() ? value.get<std::string>() : dump(value);
+  if (value.is_null()) text.clear();
+  return fmt::format("{},{},{},{},{},{},{},{}\n", csv_name(point.split), csv_name(point.metric), scope_of(point),
+                     point.epoch, point.step, point.rank ? std::to_string(*point.rank) : "", format_time(point.time),
+                     csv_field(text));
+}
+
+std::string json_line(const Point& point) {
+  Json line{{"split", point.split},
+            {"metric", point.metric},
+            {"scope", scope_of(point)},
+            {"epoch", point.epoch},
+            {"step", point.step},
+            {"rank", point.rank ? Json(*point.rank) : Json()},
+            {"time", format_time(point.time)},
+            {"value", encode(point.value)}};
+  if (point.incomplete) line["incomplete"] = *point.incomplete;
+  return dump(line) + '\n';
+}
+
+}  // namespace
+
+Checked<void> export_points(const std::filesystem::path& run_dir, ExportFormat format, std::FILE* out) {
+  const auto put = [&](std::string_view text) { std::ignore = std::fwrite(text.data(), 1, text.size(), out); };
+  if (format == ExportFormat::csv) put("split,metric,scope,epoch,step,rank,time,value\n");
+  auto read = for_each_point(
+      run_dir, [&](const Point& point) { put(format == ExportFormat::csv ? csv_line(point) : json_line(point)); });
+  if (std::fflush(out) != 0 || std::ferror(out) != 0) return fail_system("writing the export", errno);
+  return read;
+}
+
+}  // namespace sw

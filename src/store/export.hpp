@@ -1,0 +1,17 @@
+// Every shown point of a run, as text for other tools.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+
+#include "core/cause.hpp"
+
+namespace sw {
+
+enum class ExportFormat : std::uint8_t { csv, jsonl };
+template <>
+inline constexpr auto names_of<ExportFormat> = std::to_array<std::string_view>({"csv", "jsonl"});
+
+Checked<void> export_points(const std::filesystem::path& run_dir, ExportFormat format, std::FILE* out);
+
+}  // namespace sw

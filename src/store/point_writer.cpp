@@ -1,0 +1,119 @@
+#include "store/point_writer.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+tl::unexpected<Cause> fail_to_write(const std::filesystem::path& path, const SqliteError& error,
+                                    std::source_location check = std::source_location::current()) {
+  return fail(Code::not_writable, fmt::format("{} cannot be written: {}", path.string(), error.what()),
+              {{"path", path.string()}}, check);
+}
+
+StoredPoint stored(const StepValues& step, double value) {
+  return {step.step, step.epoch, step.time.time_since_epoch().count(), value};
+}
+
+}  // namespace
+
+Checked<PointWriter> PointWriter::open(const std::filesystem::path& run_dir, int least_attempt) try {
+  PointWriter writer(open_database(run_dir, Sqlite::Mode::create), run_dir / database_file);
+  const std::int64_t last = writer.database_.query_integer("SELECT max(attempt) FROM attempts");
+  writer.attempt_ = std::max(least_attempt, static_cast<int>(last) + 1);
+  writer.database_.prepare("INSERT INTO attempts VALUES (?, ?)")
+      .with(writer.attempt_, wall_now().time_since_epoch().count())
+      .step();
+  return writer;
+} catch (const SqliteError& error) {
+  return fail_to_write(run_dir / database_file, error);
+}
+
+Checked<std::map<std::string, SplitPosition>> PointWriter::positions_at(std::int64_t train_step) try {
+  std::map<std::string, SplitPosition> positions;
+  Statement ends = database_.prepare("SELECT split, epoch, split_step FROM split_ends WHERE step <= ? ORDER BY id");
+  for (ends.with(train_step); ends.step();) positions[std::string(ends.bytes(0))] = {ends.integer(1), ends.integer(2)};
+  return positions;
+} catch (const SqliteError& error) {
+  return fail_to_write(path_, error);
+}
+
+void PointWriter::add(const StepValues& step) {
+  Chunks& chunks = chunks_[{step.split, step.rank}];
+  for (const auto& [metric, value] : step.values) chunks[metric].push_back(stored(step, value));
+  backlog_ += step.values.size();
+}
+
+void PointWriter::add(const EpochValues& epoch) { epochs_.push_back(epoch); }
+
+std::int64_t PointWriter::series(const std::string& split, const std::string& metric) {
+  const auto [known, is_new] = series_.try_emplace({split, metric});
+  if (!is_new) return known->second;
+  database_.prepare("INSERT OR IGNORE INTO series (split, metric) VALUES (?, ?)").with(split, metric).step();
+  Statement query = database_.prepare("SELECT id FROM series WHERE split = ? AND metric = ?");
+  query.with(split, metric).step();
+  return known->second = query.integer(0);
+}
+
+void PointWriter::write_chunks() {
+  Statement insert = database_.prepare("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)");
+  for (const auto& [owner, chunks] : chunks_) {
+    for (const auto& [metric, points] : chunks) {
+      const auto [lowest, highest] = std::ranges::minmax(points, {}, &StoredPoint::step);
+      const std::int64_t id = series(owner.first, metric);
+      insert.with(id, attempt_, owner.second, lowest.step, highest.step, std::as_bytes(std::span(points))).step();
+    }
+  }
+}
+
+void PointWriter::write_open_points(std::span<const StepValues> open) {
+  database_.prepare("DELETE FROM open_points WHERE attempt = ?").with(attempt_).step();
+  Statement insert = database_.prepare("INSERT INTO open_points VALUES (?, ?, ?, ?, ?)");
+  for (const StepValues& step : open) {
+    for (const auto& [metric, value] : step.values) {
+      const std::array point{stored(step, value)};
+      const std::span<const std::byte> bytes = std::as_bytes(std::span(point));
+      insert.with(series(step.split, metric), attempt_, step.rank, step.step, bytes).step();
+    }
+  }
+}
+
+void PointWriter::write_epochs() {
+  Statement insert = database_.prepare("INSERT INTO epochs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)");
+  for (const EpochValues& epoch : epochs_) {
+    database_.prepare("INSERT INTO split_ends VALUES (NULL, ?, ?, ?, ?, ?)")
+        .with(attempt_, epoch.split, epoch.epoch, epoch.step, epoch.split_step)
+        .step();
+    for (const auto& [metric, value] : epoch.values) {
+      const auto reason = epoch.incomplete.find(metric);
+      const std::string* incomplete = reason == epoch.incomplete.end() ? nullptr : &reason->second;
+      if (std::holds_alternative<std::monostate>(value) && incomplete == nullptr) continue;
+      const std::string json = dump(encode(value));
+      const std::int64_t time_ns = epoch.time.time_since_epoch().count();
+      insert.with(series(epoch.split, metric), attempt_, epoch.epoch, epoch.step, time_ns, json, incomplete).step();
+    }
+  }
+}
+
+Checked<void> PointWriter::commit(std::span<const StepValues> open) try {
+  database_.transaction([&] {
+    write_chunks();
+    write_open_points(open);
+    write_epochs();
+  });
+  discard_backlog();
+  epochs_.clear();
+  return {};
+} catch (const SqliteError& error) {
+  series_.clear();  // new ones were rolled back
+  return fail_to_write(path_, error);
+}
+
+void PointWriter::discard_backlog() {
+  chunks_.clear();
+  backlog_ = 0;
+}
+
+}  // namespace sw

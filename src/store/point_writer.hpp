@@ -1,0 +1,60 @@
+// Writes one attempt's values to metrics.db.
+#pragma once
+
+#include <unordered_map>
+
+#include "core/values.hpp"
+#include "store/schema.hpp"
+
+namespace sw {
+
+/// Where a split's counters stood when it ended.
+struct SplitPosition {
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;
+};
+
+/// One thread at a time.
+class PointWriter {
+ public:
+  /// Starts the run's next attempt, which is numbered `least_attempt` or higher.
+  static Checked<PointWriter> open(const std::filesystem::path& run_dir, int least_attempt);
+
+  [[nodiscard]] int attempt() const { return attempt_; }
+
+  /// For a resume: each split's last end at or before this train step.
+  Checked<std::map<std::string, SplitPosition>> positions_at(std::int64_t train_step);
+
+  void add(const StepValues& step);
+  void add(const EpochValues& epoch);
+
+  /// Points held in memory.
+  [[nodiscard]] std::size_t backlog() const { return backlog_; }
+
+  /// Puts all that was added on disk, in one transaction. After a failure it is kept, for the next commit.
+  /// `open` are the steps that more batches may still join; they replace the open steps of the commit before.
+  Checked<void> commit(std::span<const StepValues> open);
+
+  /// Gives up the step points held in memory.
+  void discard_backlog();
+
+ private:
+  using Chunks = std::unordered_map<std::string, std::vector<StoredPoint>>;  // by metric
+
+  PointWriter(Sqlite database, std::filesystem::path path) : database_(std::move(database)), path_(std::move(path)) {}
+
+  std::int64_t series(const std::string& split, const std::string& metric);
+  void write_chunks();
+  void write_open_points(std::span<const StepValues> open);
+  void write_epochs();
+
+  Sqlite database_;
+  std::filesystem::path path_;
+  int attempt_ = 1;
+  std::map<std::pair<std::string, std::string>, std::int64_t> series_;
+  std::map<std::pair<std::string, int>, Chunks> chunks_;  // by split and rank
+  std::vector<EpochValues> epochs_;
+  std::size_t backlog_ = 0;
+};
+
+}  // namespace sw

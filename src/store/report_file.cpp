@@ -1,0 +1,77 @@
+#include "store/report_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/posix.hpp"
+#include "store/run_lock.hpp"
+#include "wire/encode.hpp"
+
+namespace sw {
+namespace {
+
+tl::unexpected<Cause> fail_to_write(const std::filesystem::path& path, const Cause& why) {
+  return fail(Code::not_writable, fmt::format("{} cannot be written: {}", path.string(), why.message),
+              {{"path", path.string()}});
+}
+
+Checked<void> write_new(const std::filesystem::path& path, std::string_view text, Durability durability) {
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file) return fail_system("open", errno);
+  if (auto written = write_all(file.get(), text); !written) return written;
+  if (durability == Durability::on_disk && ::fdatasync(file.get()) != 0) return fail_system("fdatasync", errno);
+  return {};
+}
+
+}  // namespace
+
+Checked<std::filesystem::path> draft_file(const std::filesystem::path& path, std::string_view tag,
+                                          std::string_view text, Durability durability) {
+  auto draft = path.parent_path() / fmt::format(".{}.{}", path.filename().string(), tag);
+  const auto written = write_new(draft, text, durability);
+  if (written) return draft;
+  ::unlink(draft.c_str());
+  return fail_to_write(path, written.error());
+}
+
+Checked<void> publish_file(const std::filesystem::path& draft, const std::filesystem::path& path) {
+  if (::rename(draft.c_str(), path.c_str()) == 0) return {};
+  return fail_to_write(path, fail_system("rename", errno).value());
+}
+
+Checked<void> sync_folder(const std::filesystem::path& folder) {
+  const Fd handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (handle && (::fsync(handle.get()) == 0 || errno == EINVAL)) return {};  // not every file system can
+  return fail_to_write(folder, fail_system("fsync", errno).value());
+}
+
+Checked<void> write_report(const std::filesystem::path& run_dir, const Json& report) {
+  return draft_file(run_dir / report_file, "final", dump(report, 2) + '\n', Durability::on_disk)
+      .and_then([&](const auto& draft) { return publish_file(draft, run_dir / report_file); })
+      .and_then([&] { return sync_folder(run_dir); });
+}
+
+Checked<Json> read_report(const std::filesystem::path& run_dir) {
+  // Asked first: a sidecar writes its last report before it lets go.
+  const bool owned = RunLock::owner(run_dir).has_value();
+  const auto path = run_dir / report_file;
+  const auto text = read_file(path);
+  if (!text) return pass_on(text);
+  auto report = parse_json(*text, Source::own);
+  const auto unusable = [&](std::string_view why) {
+    return fail(Code::system, fmt::format("{} {}", path.string(), why));
+  };
+  if (!report) return unusable("is damaged: " + report.error().message);
+  if (!report->is_object() || !(*report)["schema"].is_number_integer()) return unusable("is not a stepwatch report");
+  if ((*report)["schema"] > report_schema) {
+    return unusable(fmt::format("has schema {}, newer than this stepwatch's, {}; upgrade stepwatch",
+                                dump((*report)["schema"]), report_schema));
+  }
+  if (owned || (*report)["status"] != name_of(Status::running)) return std::move(*report);
+  (*report)["status"] = name_of(Status::lost);
+  return std::move(*report);
+}
+
+}  // namespace sw

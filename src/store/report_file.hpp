@@ -1,0 +1,30 @@
+// report.json on disk. A reader never sees it half written.
+#pragma once
+
+#include <filesystem>
+
+#include "core/cause.hpp"
+#include "wire/json.hpp"
+
+namespace sw {
+
+inline constexpr const char* report_file = "report.json";
+
+enum class Durability : std::uint8_t {
+  visible,  // other processes see it, which is quick whatever the disk is doing
+  on_disk,  // it also survives a power cut
+};
+
+/// Writes `text` beside `path`, to be put in its place by `publish_file`. Only one writer may use each `tag` at a time.
+Checked<std::filesystem::path> draft_file(const std::filesystem::path& path, std::string_view tag,
+                                          std::string_view text, Durability durability);
+Checked<void> publish_file(const std::filesystem::path& draft, const std::filesystem::path& path);
+Checked<void> sync_folder(const std::filesystem::path& folder);
+
+/// Both steps at once, to disk, for a run that no sidecar is writing.
+Checked<void> write_report(const std::filesystem::path& run_dir, const Json& report);
+
+/// A `running` run that no sidecar owns is given as `lost`.
+Checked<Json> read_report(const std::filesystem::path& run_dir);
+
+}  // namespace sw

@@ -1,0 +1,45 @@
+#include "store/run_lock.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace sw {
+namespace {
+
+constexpr const char* lock_file = ".lock";
+
+// Locks of the open file, not of the process: they can be tested without being taken, and they work on NFS.
+flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+
+}  // namespace
+
+Result<RunLock> RunLock::take(const std::filesystem::path& run_dir, const std::filesystem::path& socket) {
+  std::error_code error;
+  std::filesystem::create_directories(run_dir, error);
+  RunLock lock;
+  if (!error) lock.file_.reset(::open((run_dir / lock_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock.file_) {
+    if (!error) error.assign(errno, std::generic_category());
+    return refuse(Refusal::unavailable, "the folder {} is not writable: {}", run_dir.string(), error.message());
+  }
+  flock range = whole_file();
+  if (::fcntl(lock.file_.get(), F_OFD_SETLK, &range) != 0) {
+    if (errno != EAGAIN && errno != EACCES) {
+      return refuse(Refusal::unavailable, "{}", fail_system("locking " + run_dir.string(), errno).value().message);
+    }
+    return refuse(Refusal::conflict, "{} is in use by the sidecar at {}; choose another run name", run_dir.string(),
+                  owner(run_dir).value_or("").string());
+  }
+  // Only a hint, for `stepwatch stop`.
+  if (::ftruncate(lock.file_.get(), 0) == 0) std::ignore = write_all(lock.file_.get(), socket.native());
+  return lock;
+}
+
+std::optional<std::filesystem::path> RunLock::owner(const std::filesystem::path& run_dir) {
+  const Fd file(::open((run_dir / lock_file).c_str(), O_RDONLY | O_CLOEXEC));
+  flock range = whole_file();
+  if (!file || ::fcntl(file.get(), F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK) return std::nullopt;
+  return read_file(run_dir / lock_file).value_or("");
+}
+
+}  // namespace sw

@@ -1,0 +1,22 @@
+// One sidecar owns a run's folder at a time. The kernel drops the lock when its owner dies.
+#pragma once
+
+#include "core/posix.hpp"
+
+namespace sw {
+
+class RunLock {
+ public:
+  /// Makes the folder if need be, and notes the owner's socket in the lock file.
+  static Result<RunLock> take(const std::filesystem::path& run_dir, const std::filesystem::path& socket);
+
+  /// The socket of the sidecar that owns the folder, if one does.
+  static std::optional<std::filesystem::path> owner(const std::filesystem::path& run_dir);
+
+  void release() { file_.reset(); }
+
+ private:
+  Fd file_;
+};
+
+}  // namespace sw

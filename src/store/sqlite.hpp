@@ -1,0 +1,79 @@
+// Owners for SQLite's handles. An error throws SqliteError, which the store's public functions turn into a cause.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <stdexcept>
+
+#include "core/cause.hpp"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace sw {
+
+struct SqliteError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class Statement {
+ public:
+  Statement(sqlite3* connection, const char* sql);
+
+  /// Starts the statement anew with these parameters, which must outlive its last `step`.
+  template <class... Values>
+  Statement& with(const Values&... values) {
+    reset();
+    [[maybe_unused]] int index = 0;
+    (bind(++index, values), ...);
+    return *this;
+  }
+
+  /// True while there is a row.
+  bool step();
+
+  [[nodiscard]] bool is_null(int column) const;
+  [[nodiscard]] std::int64_t integer(int column) const;
+  [[nodiscard]] std::string_view bytes(int column) const;
+
+ private:
+  void reset();
+  void bind(int index, std::int64_t value);
+  void bind(int index, std::string_view text);
+  void bind(int index, std::span<const std::byte> blob);
+  void bind(int index, const std::string* text_or_null);
+
+  std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_;
+};
+
+class Sqlite {
+ public:
+  enum class Mode : std::uint8_t { existing, create };
+
+  Sqlite(const std::filesystem::path& path, Mode mode);
+
+  void execute(const char* sql);
+  Statement prepare(const char* sql) { return {connection_.get(), sql}; }
+  std::int64_t query_integer(const char* sql);
+
+  /// Commits if `work` returns, and rolls back if anything throws.
+  template <class Work>
+  void transaction(Work work) {
+    execute("BEGIN");
+    try {
+      work();
+      execute("COMMIT");
+    } catch (...) {
+      roll_back();
+      throw;
+    }
+  }
+
+ private:
+  void roll_back() noexcept;
+
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+};
+
+}  // namespace sw

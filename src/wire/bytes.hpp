@@ -1,0 +1,153 @@
+// The binary encoding of a record's description. ByteWriter and ByteReader take the same calls, so one function can
+// describe a layout for both. The reader checks every length and every enumeration.
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/names.hpp"
+#include "core/shape.hpp"
+
+namespace sw {
+
+class ByteWriter {
+ public:
+  explicit ByteWriter(std::string& into) : into_(into) {}
+
+  template <class... Values>
+  void operator()(const Values&... values) {
+    (put(values), ...);
+  }
+
+  template <class List, class Transfer>
+  void each(const List& list, Transfer transfer) {
+    put(static_cast<std::uint32_t>(list.size()));
+    for (const auto& element : list) transfer(element);
+  }
+
+  template <class T, class Transfer>
+  void maybe(const std::optional<T>& value, Transfer transfer) {
+    put(value.has_value());
+    if (value) transfer(*value);
+  }
+
+  /// A variant that holds one of `Kinds`.
+  template <class... Kinds, class Variant>
+  void one_of(const Variant& variant) {
+    (put(std::holds_alternative<Kinds>(variant) ? std::optional(std::get<Kinds>(variant)) : std::nullopt), ...);
+  }
+
+ private:
+  template <class Plain>
+    requires std::is_scalar_v<Plain>
+  void put(Plain value) {
+    into_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  void put(const std::string& text) {
+    put(static_cast<std::uint32_t>(text.size()));
+    into_ += text;
+  }
+
+  void put(const Shape& shape) {
+    each(shape, [&](std::int64_t size) { put(size); });
+  }
+
+  template <class T>
+  void put(const std::optional<T>& value) {
+    maybe(value, [&](const T& present) { put(present); });
+  }
+
+  std::string& into_;
+};
+
+class ByteReader {
+ public:
+  explicit ByteReader(std::string_view bytes) : bytes_(bytes) {}
+
+  /// True if all was read and nothing is left over.
+  [[nodiscard]] bool succeeded() const { return valid_ && bytes_.empty(); }
+
+  template <class... Values>
+  void operator()(Values&... values) {
+    (get(values), ...);
+  }
+
+  template <class List, class Transfer>
+  void each(List& list, Transfer transfer) {
+    constexpr std::size_t longest = 65536;
+    std::uint32_t count = 0;
+    get(count);
+    valid_ = valid_ && count <= std::min({list.max_size(), bytes_.size(), longest});
+    if (valid_) list.resize(count);
+    for (auto& element : list) transfer(element);
+  }
+
+  template <class T, class Transfer>
+  void maybe(std::optional<T>& value, Transfer transfer) {
+    bool present = false;
+    get(present);
+    if (present) transfer(value.emplace(T{}));
+  }
+
+  template <class... Kinds, class Variant>
+  void one_of(Variant& variant) {
+    const auto take = [&](auto value) {
+      get(value);
+      if (value) variant = std::move(*value);
+    };
+    (take(std::optional<Kinds>()), ...);
+  }
+
+ private:
+  std::string_view take(std::size_t count) {
+    valid_ = valid_ && count <= bytes_.size();
+    const std::string_view taken = bytes_.substr(0, valid_ ? count : 0);
+    bytes_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  void get(Number& value) {
+    if (const std::string_view taken = take(sizeof value); valid_) std::memcpy(&value, taken.data(), sizeof value);
+  }
+
+  void get(bool& value) {
+    std::uint8_t byte = 0;
+    get(byte);
+    value = byte != 0;
+  }
+
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  void get(Enum& value) {
+    std::underlying_type_t<Enum> index = 0;
+    get(index);
+    valid_ = valid_ && index < names_of<Enum>.size();
+    if (valid_) value = static_cast<Enum>(index);
+  }
+
+  void get(std::string& text) {
+    std::uint32_t size = 0;
+    get(size);
+    text = take(size);
+  }
+
+  void get(Shape& shape) {
+    each(shape, [&](std::int64_t& size) { get(size); });
+  }
+
+  template <class T>
+  void get(std::optional<T>& value) {
+    maybe(value, [&](T& present) { get(present); });
+  }
+
+  std::string_view bytes_;
+  bool valid_ = true;
+};
+
+}  // namespace sw

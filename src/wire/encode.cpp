@@ -1,0 +1,192 @@
+#include "wire/encode.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace sw {
+namespace {
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+void add_details(Json& object, const Details& details) {
+  const auto encode_detail = Overloaded{
+      [](double number) { return number_to_json(number); },
+      [](const Shape& shape) { return Json(std::vector(shape.begin(), shape.end())); },
+      [](const std::vector<Details>& list) {
+        Json array = Json::array();
+        for (const Details& element : list) add_details(array.emplace_back(Json::object()), element);
+        return array;
+      },
+      [](const auto& plain) { return Json(plain); },
+  };
+  for (const Detail& detail : details) object[detail.key] = std::visit(encode_detail, detail.value);
+}
+
+Json encode_site(const Site& site) { return {{"file", site.file}, {"line", site.line}}; }
+
+Json encode_failure(const FoldedFailure& folded) {
+  const Failure& failure = folded.first;
+  Json json{{"kind", failure.metric ? "metric" : "sync"},
+            {"split", failure.split},
+            {"metric", or_null(failure.metric)},
+            {"rank", failure.origin.rank},
+            {"step", or_null(failure.step)},
+            {"last_step", or_null(folded.last_step)},
+            {"count", folded.count},
+            {"time", format_time(failure.origin.time)},
+            {"device_poisoned", failure.cause.poisons},
+            {"message", failure.message()},
+            {"cause", encode(failure.cause)}};
+  if (!failure.cause.check.file.empty()) {
+    json["where"] = encode_site(failure.cause.check);
+    if (!failure.call.file.empty()) json["where"]["call"] = encode_site(failure.call);
+  }
+  return json;
+}
+
+Json encode_stop(const std::optional<Stop>& stop) {
+  if (!stop) return nullptr;
+  return {{"reason", name_of(stop->reason)},
+          {"message", stop->message},
+          {"rank", or_null(stop->rank)},
+          {"time", format_time(stop->time)}};
+}
+
+Json encode_values(const Values& values) {
+  Json object = Json::object();
+  // The names are distinct, so the search that operator[] makes for each is not needed.
+  for (const auto& [name, value] : values) object.get_ref<Json::object_t&>().emplace_back(name, encode(value));
+  return object;
+}
+
+Json encode_rank(std::size_t index, const RankReport& rank) {
+  return {{"rank", index},
+          {"process", or_null(rank.process)},
+          {"host", or_null(rank.host)},
+          {"gpu", or_null(rank.gpu)},
+          {"state", name_of(rank.state)},
+          {"last_posted_step", or_null(rank.last_posted.step)},
+          {"last_completed_step", or_null(rank.last_completed.step)},
+          {"message", or_null(rank.message)}};
+}
+
+}  // namespace
+
+Json encode(const Value& value) {
+  if (const auto* number = std::get_if<double>(&value)) return number_to_json(*number);
+  const auto* classes = std::get_if<PerClass>(&value);
+  if (classes == nullptr) return nullptr;
+  Json array = Json::array();
+  for (const auto& one : *classes) array.push_back(one ? number_to_json(*one) : Json());
+  return array;
+}
+
+Value decode_value(const Json& json) {
+  if (const auto number = number_from_json(json)) return *number;
+  if (!json.is_array()) return {};
+  PerClass classes;
+  for (const Json& element : json) classes.push_back(number_from_json(element));
+  return classes;
+}
+
+Json encode(const Cause& cause) {
+  Json json{{"code", name_of(cause.code)}};
+  add_details(json, cause.details);
+  return json;
+}
+
+Json encode(const Error& error) {
+  if (error.empty()) return nullptr;
+  Json failures = Json::array();
+  for (const FoldedFailure* folded : error.oldest_first()) failures.push_back(encode_failure(*folded));
+  return {{"message", error.message()},
+          {"device_poisoned", error.poisoned()},
+          {"count", error.count()},
+          {"omitted", error.omitted()},
+          {"failures", std::move(failures)}};
+}
+
+Json encode(const Finding& finding) {
+  Json json{{"code", finding.code},
+            {"message", finding.message},
+            {"advice", finding.advice},
+            {"rank", or_null(finding.rank)},
+            {"step", or_null(finding.step)}};
+  add_details(json, finding.evidence);
+  return json;
+}
+
+Json encode(const Report& report) {
+  Json values = Json::object();
+  Json incomplete = Json::object();
+  for (const auto& [split, latest] : report.values) {
+    values[split] = encode_values(latest.values);
+    if (!latest.incomplete.empty()) incomplete[split] = latest.incomplete;
+  }
+  Json ranks = Json::array();
+  for (std::size_t i = 0; i < report.ranks.size(); ++i) ranks.push_back(encode_rank(i, report.ranks[i]));
+  Json findings = Json::array();
+  for (const Finding& finding : report.findings) findings.push_back(encode(finding));
+  Json diagnostics = Json::array();
+  for (const Warning& warning : report.diagnostics) {
+    diagnostics.push_back({{"subject", warning.subject}, {"message", warning.text}, {"count", warning.count}});
+  }
+  return {{"schema", report_schema},
+          {"run", report.run},
+          {"attempt", report.attempt},
+          {"status", name_of(report.status())},
+          {"updated", format_time(report.updated)},
+          {"exit_code", nullptr},
+          {"device_poisoned", report.error.poisoned()},
+          {"stop", encode_stop(report.stop)},
+          {"error", encode(report.error)},
+          {"findings", std::move(findings)},
+          {"rescue", nullptr},
+          {"values", std::move(values)},
+          {"incomplete", std::move(incomplete)},
+          {"ranks", std::move(ranks)},
+          {"diagnostics", std::move(diagnostics)},
+          {"config", Json::parse(report.config)}};
+}
+
+std::string split_results(const EpochValues& values, bool should_stop) {
+  return dump({{"split", values.split},
+               {"epoch", values.epoch},
+               {"step", values.step},
+               {"values", encode_values(values.values)},
+               {"complete", values.complete},
+               {"incomplete", values.incomplete},
+               {"should_stop", should_stop}});
+}
+
+std::string sync_stop_results(bool should_stop) { return dump({{"should_stop", should_stop}}); }
+
+std::string report_results(std::string_view report) { return fmt::format(R"({{"report":{}}})", report); }
+
+std::string ok_line(const std::string& id, const Error& error, const std::optional<Stop>& stop,
+                    std::string_view results) {
+  const std::string_view members = results.size() > 2 ? results.substr(1, results.size() - 2) : "";
+  return fmt::format(R"({{"type":"ok","id":{},"error":{},"stop":{}{}{}}})"
+                     "\n",
+                     id, dump(encode(error)), dump(encode_stop(stop)), members.empty() ? "" : ",", members);
+}
+
+std::string refused_line(const MessageId& id, std::size_t line, const Refused& refused) {
+  return fmt::format(R"({{"type":"refused","id":{},"line":{},"code":"{}","message":{}}})"
+                     "\n",
+                     id.value_or("null"), line, name_of(refused.code), dump(refused.message));
+}
+
+std::string ready_line(std::string_view socket) { return dump({{"type", "ready"}, {"socket", socket}}) + '\n'; }
+
+std::string stop_line(const Stop& stop) {
+  Json json{{"type", "stop"}};
+  json.update(encode_stop(stop));
+  return dump(json) + '\n';
+}
+
+std::string diagnostic_line(std::string_view text) { return dump({{"type", "diagnostic"}, {"text", text}}) + '\n'; }
+
+}  // namespace sw

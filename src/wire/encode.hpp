@@ -1,0 +1,33 @@
+// The JSON that the sidecar writes: replies, errors and reports.
+#pragma once
+
+#include "core/report.hpp"
+#include "wire/json.hpp"
+#include "wire/messages.hpp"
+
+namespace sw {
+
+inline constexpr int report_schema = 1;
+
+Json encode(const Value& value);
+Json encode(const Cause& cause);
+Json encode(const Error& error);  // null if it is empty
+Json encode(const Finding& finding);
+Json encode(const Report& report);
+
+Value decode_value(const Json& json);
+
+/// The results of an `ok`, as a JSON object.
+std::string split_results(const EpochValues& values, bool should_stop);
+std::string sync_stop_results(bool should_stop);
+std::string report_results(std::string_view report);
+
+/// Each ends in a newline. `results` is a JSON object whose keys go to the top level.
+std::string ok_line(const std::string& id, const Error& error, const std::optional<Stop>& stop,
+                    std::string_view results);
+std::string refused_line(const MessageId& id, std::size_t line, const Refused& refused);
+std::string ready_line(std::string_view socket);
+std::string stop_line(const Stop& stop);
+std::string diagnostic_line(std::string_view text);
+
+}  // namespace sw

@@ -1,0 +1,187 @@
+#include "wire/messages.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/split.hpp"
+#include "core/text.hpp"
+#include "wire/decode_settings.hpp"
+#include "wire/decode_tensor.hpp"
+#include "wire/ring.hpp"
+
+namespace sw {
+namespace {
+
+constexpr std::size_t longest_text = 16384;
+
+std::optional<int> small_integer(const Field& field, int least, int most) {
+  const auto value = field.integer(least, most);
+  return value ? std::optional(static_cast<int>(*value)) : std::nullopt;
+}
+
+std::optional<std::string> prose(const Field& field) {
+  const auto text = field.text();
+  return text ? std::optional(excerpt(*text, longest_text)) : std::nullopt;
+}
+
+void check_version(const Field& field, int known) {
+  const auto version = field.integer(1);
+  if (version <= known) return;
+  field.reject(fmt::format("version {} is newer than this sidecar's, {}; upgrade stepwatch", *version, known),
+               Refusal::unsupported);
+}
+
+Message decode_hello(Fields& fields) {
+  message::Hello hello;
+  check_version(fields["protocol"], protocol_version);
+  const Field ring = fields["ring"];
+  check_version(ring, ring_version);
+  hello.ring = static_cast<bool>(ring);
+  hello.run = fields["run"].text();
+  hello.rank = small_integer(fields["rank"], 0, limits::world_size - 1).value_or(0);
+  hello.world_size = small_integer(fields["world_size"], 1, limits::world_size);
+  hello.settings = decode_settings(fields);
+  if (const Field config = fields["config"]) {
+    if (!config.json().is_object()) config.must_be("an object");
+    hello.config = dump(config.json());
+  }
+  hello.signal = fields["signal"].boolean().value_or(false);
+  if (const Field field = fields["resume"]) {
+    Fields resume(field);
+    hello.resume = {resume["step"].integer(0).value_or(0), resume["epoch"].integer(0).value_or(0)};
+    resume.refuse_unknown();
+  }
+  hello.session = fields["session"].name();
+  return hello;
+}
+
+Message decode_start_split(Fields& fields) {
+  return message::StartSplit{fields["split"].required().split().value_or(""), fields["epoch"].integer(0),
+                             fields["items"].integer(0)};
+}
+
+Message decode_batch(Fields& fields) {
+  Batch batch;
+  batch.split = fields["split"].required().split().value_or("");
+  batch.epoch = fields["epoch"].integer(0);
+  batch.step = fields["step"].integer(0);
+  batch.weight = fields["weight"].number(0, 1e300);
+  for (auto& [name, field] : fields["scalars"].members()) {
+    const auto value = field ? number_from_json(field.json()) : std::nullopt;
+    if (!value) field.must_be("a number or a boolean");
+    batch.scalars.push_back({std::move(name), value.value_or(0)});
+  }
+  for (const auto& [name, field] : fields["tensors"].members()) batch.tensors.push_back(decode_tensor(name, field));
+  return batch;
+}
+
+Message decode_end_split(Fields& fields) {
+  message::EndSplit end{fields["split"].required().split().value_or(""), fields["step"].integer(0), {}};
+  const Field ranks = fields["ranks"];
+  std::set<int> distinct;
+  for (const Field& rank : ranks.elements()) {
+    distinct.insert(small_integer(rank.required(), 0, limits::world_size - 1).value_or(0));
+  }
+  if (ranks && distinct.empty()) ranks.must_be("at least one rank");
+  end.ranks.assign(distinct.begin(), distinct.end());
+  return end;
+}
+
+Message decode_fault(Fields& fields) {
+  message::Fault fault;
+  fault.message = prose(fields["message"].required()).value_or("");
+  fault.cuda = small_integer(fields["cuda"], 1, INT32_MAX);
+  const Field code = fields["code"];
+  fault.code = (fault.cuda ? code : code.required()).choice<Code>().value_or(Code::execution);
+  if (fault.cuda && fault.code != Code::execution) code.must_be("\"execution\" when there is a CUDA error number");
+  fault.sticky = fields["sticky"].boolean().value_or(false);
+  fault.split = fields["split"].split();
+  fault.step = fields["step"].integer(0);
+  fault.metric = fields["metric"].name();
+  return fault;
+}
+
+Message decode_end(Fields& fields) {
+  constexpr std::array outcomes{name_of(RankState::finished), name_of(RankState::failed),
+                                name_of(RankState::interrupted)};
+  return message::End{*from_name<RankState>(outcomes.at(fields["outcome"].choice(outcomes).value_or(0))),
+                      prose(fields["message"])};
+}
+
+Message decode_dropped(Fields& fields) {
+  return message::Dropped{fields["split"].required().split().value_or(""),
+                          fields["count"].required().integer(1, INT32_MAX).value_or(0), prose(fields["reason"])};
+}
+
+Message decode_uses_gpu(Fields& fields) {
+  message::UsesGpu uses;
+  decode_hex(fields["gpu"].required(), uses.gpu);
+  return uses;
+}
+
+template <class Empty>
+Message decode_empty(Fields& /*fields*/) {
+  return Empty{};
+}
+
+template <class ForRun>
+Message decode_for_run(Fields& fields) {
+  return ForRun{fields["run"].text()};
+}
+
+struct Decoder {
+  std::string_view type;
+  Message (*decode)(Fields&);
+};
+
+// Types that start with an underscore are private to the official clients.
+constexpr auto decoders = std::to_array<Decoder>({
+    {"hello", decode_hello},
+    {"start_split", decode_start_split},
+    {"batch", decode_batch},
+    {"end_split", decode_end_split},
+    {"fault", decode_fault},
+    {"flush", decode_empty<message::Flush>},
+    {"end", decode_end},
+    {"detach", decode_empty<message::Detach>},
+    {"sync_stop", decode_empty<message::SyncStop>},
+    {"stop", decode_for_run<message::StopRun>},
+    {"report", decode_for_run<message::GetReport>},
+    {"_dropped", decode_dropped},
+    {"_uses_gpu", decode_uses_gpu},
+});
+
+const Decoder* find_decoder(const Field& field) {
+  const auto type = field.required().text();
+  if (!type) return nullptr;
+  const auto* found = std::ranges::find(decoders, *type, &Decoder::type);
+  if (found != decoders.end()) return found;
+  std::vector<std::string_view> known;
+  for (const Decoder& decoder : decoders) {
+    if (!decoder.type.starts_with('_')) known.push_back(decoder.type);
+  }
+  field.reject(fmt::format("\"{}\" is unknown; {}", excerpt(*type), suggest(*type, known)));
+  return nullptr;
+}
+
+}  // namespace
+
+Request decode_line(std::string_view line) {
+  const auto json = parse_json(line, Source::line);
+  if (!json) return {std::nullopt, pass_on(json)};
+  Problem problem;
+  Fields fields(Field(&*json, "", problem).required());
+
+  Request request;
+  if (const Field id = fields["id"]) {
+    if (id.json().is_number() || (id.json().is_string() && id.name())) request.id = dump(id.json());
+    if (!request.id) id.must_be("a number or text");
+  }
+  if (const Decoder* decoder = find_decoder(fields["type"])) {
+    request.message = decoder->decode(fields);
+    fields.refuse_unknown();
+  }
+  if (problem) request.message = tl::unexpected(std::move(*problem));
+  return request;
+}
+
+}  // namespace sw

@@ -1,0 +1,97 @@
+// The messages of the socket protocol (docs/protocol.md), decoded and checked.
+#pragma once
+
+#include "core/batch.hpp"
+#include "core/report.hpp"
+
+namespace sw {
+
+inline constexpr int protocol_version = 1;
+
+struct Resume {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
+};
+
+namespace message {
+
+struct Hello {
+  std::optional<std::string> run;
+  int rank = 0;
+  std::optional<int> world_size;
+  StatedSettings settings;
+  std::optional<std::string> config;  // JSON
+  bool signal = false;
+  std::optional<Resume> resume;
+  std::optional<std::string> session;
+  bool ring = false;  // the ring's descriptor came with the line
+};
+
+struct StartSplit {
+  std::string split;
+  std::optional<std::int64_t> epoch;
+  std::optional<std::int64_t> items;
+};
+
+struct EndSplit {
+  std::string split;
+  std::optional<std::int64_t> step;
+  std::vector<int> ranks;  // sorted; empty for all
+};
+
+struct Fault {
+  std::string message;
+  std::optional<int> cuda;
+  Code code = Code::execution;
+  bool sticky = false;
+  std::optional<std::string> split;
+  std::optional<std::int64_t> step;
+  std::optional<std::string> metric;
+};
+
+struct End {
+  RankState outcome = RankState::finished;
+  std::optional<std::string> message;
+};
+
+struct Flush {};
+struct Detach {};
+struct SyncStop {};
+
+struct StopRun {
+  std::optional<std::string> run;
+};
+
+struct GetReport {
+  std::optional<std::string> run;
+};
+
+/// From the official clients only: batches that could not be posted.
+struct Dropped {
+  std::string split;
+  std::int64_t count = 0;
+  std::optional<std::string> reason;  // other than a full ring
+};
+
+/// From the official clients only: the GPU that the rank uses.
+struct UsesGpu {
+  GpuUuid gpu{};
+};
+
+}  // namespace message
+
+using Message = std::variant<message::Hello, message::StartSplit, Batch, message::EndSplit, message::Fault,
+                             message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
+                             message::GetReport, message::Dropped, message::UsesGpu>;
+
+/// An `id` as JSON text, since it may be a number or a string.
+using MessageId = std::optional<std::string>;
+
+struct Request {
+  MessageId id;
+  Result<Message> message;
+};
+
+Request decode_line(std::string_view line);
+
+}  // namespace sw

@@ -1,0 +1,14 @@
+find_package(doctest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp */*_test.cpp)
+add_executable(stepwatch-tests ${sources})
+target_include_directories(stepwatch-tests PRIVATE support)
+target_link_libraries(stepwatch-tests PRIVATE sw_server sw_view sw_client doctest::doctest rapidcheck)
+target_compile_options(stepwatch-tests PRIVATE -O1)
+
+file(GLOB sources CONFIGURE_DEPENDS standin/*.cpp)
+add_library(standin SHARED ${sources})
+set_target_properties(standin PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin)
+target_link_libraries(standin PRIVATE sw_core)

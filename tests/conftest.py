@@ -1,0 +1,29 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BUILD, Sidecar, Workspace  # noqa: E402
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """A folder of the test's own, with sockets that no other test or sidecar shares."""
+    for name in [name for name in os.environ if name.startswith("STEPWATCH_")]:
+        monkeypatch.delenv(name)
+    runtime = tempfile.mkdtemp(prefix="sw", dir="/tmp")  # short, as a socket's path must be
+    monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
+    monkeypatch.setenv("PATH", f"{BUILD / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    workspace = Workspace(tmp_path)
+    yield workspace
+    workspace.clean_up()
+    shutil.rmtree(runtime, ignore_errors=True)
+
+
+@pytest.fixture
+def sidecar(work):
+    return Sidecar(work)

@@ -1,0 +1,183 @@
+// The device, its one context, and streams.
+#include <cstring>
+#include <thread>
+
+#include "state.hpp"
+
+namespace standin {
+namespace {
+
+thread_local Context current = nullptr;
+thread_local int capture_mode = 0;
+
+Context primary() { return reinterpret_cast<Context>(&state()); }
+
+void work_through(StreamTag* stream) {
+  State& all = state();
+  std::unique_lock lock(all.mutex);
+  for (;;) {
+    all.changed.wait(lock, [&] { return !stream->work.empty(); });
+    const auto next = stream->work.front();
+    lock.unlock();
+    const Status status = all.poison == success ? next() : success;
+    lock.lock();
+    if (status != success) all.poison = status;
+    stream->work.pop_front();
+    all.changed.notify_all();
+  }
+}
+
+StreamTag* new_stream() {
+  auto* stream = new StreamTag;
+  const std::scoped_lock lock(state().mutex);
+  state().streams.push_back(stream);
+  std::thread(work_through, stream).detach();
+  return stream;
+}
+
+StreamTag* resolve(Stream stream) {
+  static StreamTag* const legacy = new_stream();
+  return address_of(stream) <= 2 ? legacy : stream;
+}
+
+}  // namespace
+
+State& state() {
+  static State& all = *new State;
+  return all;
+}
+
+Status context_status() { return current == nullptr ? invalid_context : state().poison.load(); }
+
+Status synchronise() {
+  State& all = state();
+  ++all.synchronising_calls;
+  std::unique_lock lock(all.mutex);
+  all.changed.wait(lock, [&] {
+    return all.poison != success || std::ranges::all_of(all.streams, [](StreamTag* one) { return one->work.empty(); });
+  });
+  return context_status();
+}
+
+Status enqueue(Stream stream, std::function<Status()> work) {
+  if (const Status status = context_status()) return status;
+  StreamTag* queue = resolve(stream);
+  const std::scoped_lock lock(state().mutex);
+  if (!queue->capturing) queue->work.push_back(std::move(work));
+  state().changed.notify_all();
+  return success;
+}
+
+}  // namespace standin
+
+using namespace standin;
+
+/// For the tests: how many calls so far could have made the host wait for the device.
+STANDIN_API standinSynchronisingCalls() { return state().synchronising_calls; }
+
+STANDIN_API cuInit(unsigned /*flags*/) {
+  state().initialised = true;
+  return success;
+}
+
+STANDIN_API cuDriverGetVersion(int* version) {
+  *version = 13000;
+  return success;
+}
+
+STANDIN_API cuGetErrorString(Status status, const char** text) {
+  static const std::map<Status, const char*> texts{{invalid_value, "invalid argument"},
+                                                   {out_of_memory, "out of memory"},
+                                                   {invalid_handle, "invalid resource handle"},
+                                                   {illegal_address, "an illegal memory access was encountered"},
+                                                   {assert_failed, "device-side assert triggered"}};
+  *text = texts.contains(status) ? texts.at(status) : nullptr;
+  return *text ? success : invalid_value;
+}
+
+STANDIN_API cuDeviceGetCount(int* count) {
+  *count = 1;
+  return state().initialised ? success : not_initialized;
+}
+
+STANDIN_API cuDeviceGetName(char* name, int size, int /*device*/) {
+  std::strncpy(name, "Stand-in GPU", size);
+  return success;
+}
+
+STANDIN_API cuDeviceGetUuid_v2(sw::GpuUuid* uuid, int device) {
+  uuid->fill(0x5A);
+  return device == 0 ? success : invalid_device;
+}
+
+STANDIN_API cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  *value = attribute == attribute_multiprocessors ? 4 : 0;
+  return success;
+}
+
+STANDIN_API cuDevicePrimaryCtxGetState(int /*device*/, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = state().active ? 1 : 0;
+  return success;
+}
+
+STANDIN_API cuDevicePrimaryCtxRetain(Context* context, int device) {
+  state().active = true;
+  *context = primary();
+  return device == 0 ? success : invalid_device;
+}
+
+STANDIN_API cuCtxGetCurrent(Context* context) {
+  *context = current;
+  return success;
+}
+
+STANDIN_API cuCtxSetCurrent(Context context) {
+  current = context;
+  return success;
+}
+
+STANDIN_API cuCtxSynchronize() { return synchronise(); }
+
+STANDIN_API cuStreamCreate(Stream* stream, unsigned /*flags*/) {
+  if (const Status status = context_status()) return status;
+  *stream = new_stream();
+  return success;
+}
+
+STANDIN_API cuStreamQuery(Stream stream) {
+  constexpr Status breaks_capture = 900;
+  if (const Status status = context_status()) return status;
+  const StreamTag* queue = resolve(stream);
+  const std::scoped_lock lock(state().mutex);
+  const bool capture = std::ranges::any_of(state().streams, &StreamTag::capturing);
+  if (capture && capture_mode != capture_mode_relaxed) {
+    for (StreamTag* one : state().streams) one->capturing = false;
+    return breaks_capture;
+  }
+  return queue->work.empty() ? success : not_ready;
+}
+
+STANDIN_API cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return success;
+}
+
+STANDIN_API cuStreamIsCapturing(Stream stream, int* capturing) {
+  const StreamTag* queue = resolve(stream);
+  const std::scoped_lock lock(state().mutex);
+  *capturing = queue->capturing ? 1 : 0;
+  return context_status();
+}
+
+STANDIN_API cuStreamBeginCapture_v2(Stream stream, int /*mode*/) {
+  const std::scoped_lock lock(state().mutex);
+  stream->capturing = true;
+  return context_status();
+}
+
+STANDIN_API cuStreamEndCapture(Stream stream, void** /*graph*/) {
+  constexpr Status invalidated = 901;
+  const std::scoped_lock lock(state().mutex);
+  return std::exchange(stream->capturing, false) ? success : invalidated;
+}

@@ -1,0 +1,105 @@
+// Kernels, known by their names. Ours run the same `__host__ __device__` lines as on a GPU, and an access outside
+// mapped memory poisons the context, as it would there. The others are those of tests/support/kernels.ptx.
+#include <unistd.h>
+
+#include <thread>
+
+#include "core/posix.hpp"
+#include "reduce/launch.hpp"
+#include "state.hpp"
+
+namespace sw::cuda {
+
+struct FunctionTag {
+  std::string name;
+};
+
+}  // namespace sw::cuda
+
+namespace standin {
+namespace {
+
+/// Replaces a device pointer by the host's, given the elements that are reached from it.
+template <class Pointer>
+bool map_in(Pointer& pointer, const sw::Walk& walk, std::int64_t bytes_each, std::int64_t row_reach = 0) {
+  std::int64_t lowest = std::min<std::int64_t>(row_reach, 0);
+  std::int64_t highest = std::max<std::int64_t>(row_reach, 0);
+  for (int axis = 0; axis < walk.axes; ++axis) {
+    (walk.strides[axis] < 0 ? lowest : highest) += (walk.sizes[axis] - 1) * walk.strides[axis];
+  }
+  const bool aligned = address_of(pointer) % bytes_each == 0;
+  std::byte* first = translate(address_of(pointer) + lowest * bytes_each, (highest - lowest + 1) * bytes_each);
+  pointer = first ? reinterpret_cast<Pointer>(first - lowest * bytes_each) : nullptr;
+  return first != nullptr && aligned;
+}
+
+sw::Walk dense(std::int64_t count) { return {1, {count}, {1}}; }
+
+Status summarise(sw::Launch launch, unsigned blocks) {
+  sw::RowJob& job = launch.rows;
+  if (job.count > 0 &&
+      !(map_in(job.scores, job.score_walk, sw::element_bytes(job.score_dtype), (job.classes - 1) * job.class_stride) &&
+        map_in(job.targets, job.target_walk, sw::element_bytes(job.target_dtype)) &&
+        map_in(job.rows, dense(job.count), sizeof(sw::Row)))) {
+    return illegal_address;
+  }
+  for (std::int64_t row = 0; row < job.count; ++row) job.rows[row] = sw::summarise_row(job, row);
+  for (sw::CopyJob& copy : std::span(launch.copies, launch.copy_count)) {
+    if (!map_in(copy.from, copy.walk, copy.bytes_each) || !map_in(copy.to, dense(copy.count), copy.bytes_each)) {
+      return illegal_address;
+    }
+    copy.run(0, 1);
+  }
+  if (!map_in(launch.done, dense(blocks), 1)) return illegal_address;
+  for (unsigned block = 0; block < blocks; ++block) std::atomic_ref(launch.done[block]).store(1);
+  return success;
+}
+
+Status wait_for_flag(Address flag) {
+  auto* word = reinterpret_cast<std::uint32_t*>(translate(flag, sizeof(std::uint32_t)));
+  if (word == nullptr) return illegal_address;
+  while (std::atomic_ref(*word).load() == 0) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  return success;
+}
+
+Status fail_assert() {
+  std::ignore = sw::write_all(STDERR_FILENO,
+                              "test.cu:7: fail_assert: block: [0,0,0], thread: [0,0,0] Assertion `false` failed.\n");
+  return assert_failed;
+}
+
+}  // namespace
+}  // namespace standin
+
+using namespace standin;
+
+STANDIN_API cuModuleLoadData(Module* module, const void* /*image*/) {
+  *module = reinterpret_cast<Module>(&state());
+  return synchronise();
+}
+
+STANDIN_API cuModuleGetFunction(Function* function, Module /*module*/, const char* name) {
+  *function = new FunctionTag{name};
+  return context_status();
+}
+
+STANDIN_API cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function /*function*/, int /*threads*/,
+                                                        std::size_t /*shared*/) {
+  *blocks = 2;
+  return context_status();
+}
+
+STANDIN_API cuLaunchKernel(Function function, unsigned blocks, unsigned /*y*/, unsigned /*z*/, unsigned /*threads*/,
+                           unsigned /*threads_y*/, unsigned /*threads_z*/, unsigned /*shared*/, Stream stream,
+                           void** arguments, void** /*extra*/) {
+  if (std::ranges::count(sw::kernel_names, function->name) > 0) {
+    return enqueue(stream,
+                   [launch = *static_cast<sw::Launch*>(arguments[0]), blocks] { return summarise(launch, blocks); });
+  }
+  if (function->name == "wait_for_flag") {
+    return enqueue(stream, [flag = *static_cast<Address*>(arguments[0])] { return wait_for_flag(flag); });
+  }
+  if (function->name == "fail_assert") return enqueue(stream, fail_assert);
+  if (function->name == "write_nowhere") return enqueue(stream, [] { return illegal_address; });
+  return not_found;
+}
