@@ -3,20 +3,21 @@
 Run it alone, or under the sidecar: stepwatch run -- python examples/digits.py
 """
 
+import stepwatch
 import torch
 from sklearn.datasets import load_digits
 from sklearn.metrics import accuracy_score, f1_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
-import stepwatch
-
 
 def main() -> None:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     images, labels = load_digits(return_X_y=True)
-    data = TensorDataset(torch.tensor(images / 16, dtype=torch.float32, device=device), torch.tensor(labels, device=device))
+    data = TensorDataset(
+        torch.tensor(images / 16, dtype=torch.float32, device=device), torch.tensor(labels, device=device)
+    )
     train, valid, test = (DataLoader(part, batch_size=64) for part in random_split(data, [0.6, 0.2, 0.2]))
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 
-
 from stepwatch._executable import EXECUTABLE
 
 

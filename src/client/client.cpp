@@ -121,7 +121,10 @@ std::optional<std::string> Client::ask(std::string_view request, Seconds patienc
     const std::scoped_lock lock(mutex_);
     return poster_.post_line(line);
   };
-  while (!try_to_post() && !link_.gone() && !give_up() && steady_now() < deadline) {
+  // After a fault, which went over the socket, the `end` must not overtake it through the ring.
+  const bool over_socket = link_.reported_fault() && despite_poison;
+  if (over_socket) link_.send(line);
+  while (!over_socket && !try_to_post() && !link_.gone() && !give_up() && steady_now() < deadline) {
     if (interrupt) interrupt();
     std::this_thread::sleep_for(1ms);
   }

@@ -45,6 +45,7 @@ class Link {
   /// Probes now, on the caller's thread.
   void probe_gpus();
 
+  [[nodiscard]] bool reported_fault() const { return fault_sent_; }
   [[nodiscard]] bool gone() const { return gone_; }
   [[nodiscard]] bool stop_pushed() const { return stop_pushed_; }
   [[nodiscard]] bool poisoned() const { return poisoned_; }
@@ -62,8 +63,7 @@ class Link {
   Fd closing_;  // an eventfd
   std::mutex sending_;
   std::mutex probing_;
-  bool fault_sent_ = false;  // guarded by probing_
-  bool gpu_named_ = false;
+  bool gpu_named_ = false;  // guarded by probing_
 
   std::mutex mutex_;
   std::condition_variable heard_;
@@ -72,6 +72,7 @@ class Link {
   std::string poison_message_;
 
   std::atomic<bool> watching_ = false;
+  std::atomic<bool> fault_sent_ = false;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> stop_pushed_ = false;
   std::atomic<bool> poisoned_ = false;

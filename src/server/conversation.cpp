@@ -149,7 +149,9 @@ Result<bool> Conversation::handle(message::Fault& fault, const Context& context)
 }
 
 Result<bool> Conversation::handle(message::End& end, const Context& context) {
-  leave({end.outcome, end.message}, context.id);
+  const bool over_socket = context.arrival.line > 0;
+  if (over_socket && !drain_ring()) return false;
+  if (run_) leave({end.outcome, end.message}, context.id);
   return true;
 }
 
@@ -249,7 +251,7 @@ std::pair<Conversation::RingState, int> Conversation::poll_ring() {
     if (backed_up()) return {RingState::blocked, taken};
     auto record = ring_->peek();
     if (record && !*record) return {RingState::empty, taken};
-    if (record && !(*record)->finished && !closing_ && !run_->abandoned()) return {RingState::blocked, taken};
+    if (record && !(*record)->finished && !ring_->sealed() && !run_->abandoned()) return {RingState::blocked, taken};
     if (record) ring_->pop(**record);
     const auto usable = record.and_then([&](const auto& next) { return take_record(*next); });
     if (usable) continue;
@@ -261,10 +263,15 @@ std::pair<Conversation::RingState, int> Conversation::poll_ring() {
   return {RingState::more, most_at_once};
 }
 
+bool Conversation::drain_ring() {
+  if (!ring_) return true;
+  ring_->seal();
+  const RingState state = poll_ring().first;
+  return state != RingState::blocked && state != RingState::more;
+}
+
 bool Conversation::close(RankState outcome) {
-  closing_ = true;
-  if (ring_) ring_->seal();
-  if (const RingState state = poll_ring().first; state == RingState::blocked || state == RingState::more) return false;
+  if (!drain_ring()) return false;
   if (run_) leave({outcome}, {});
   return true;
 }

@@ -63,6 +63,9 @@ class Conversation {
   Result<bool> handle(message::Dropped& dropped, const Context& context);
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
 
+  /// Takes what the ring holds now, passing over what the GPU has not finished. False if that needs another call.
+  bool drain_ring();
+
   Result<void> take_record(const Record& record);
   Result<void> admit_batch(Batch& batch);
   std::pair<std::string, std::int64_t> batch_in_flight();
@@ -82,7 +85,6 @@ class Conversation {
   Seat* seat_ = nullptr;
   int rank_ = 0;
   std::optional<RingReader> ring_;
-  bool closing_ = false;
 };
 
 }  // namespace sw

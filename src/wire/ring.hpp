@@ -104,6 +104,7 @@ class RingReader {
 
   /// From now on, records written later are not seen. A trainer that goes on posting cannot keep a drain from ending.
   void seal();
+  [[nodiscard]] bool sealed() const { return sealed_at_ != UINT64_MAX; }
 
  private:
   [[nodiscard]] RingHeader& cursors() const { return *reinterpret_cast<RingHeader*>(memory_.data()); }

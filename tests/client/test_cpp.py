@@ -6,7 +6,15 @@ from harness import BUILD, ROOT
 def test_an_outside_project_uses_the_installed_client(work, monkeypatch):
     for command in (
         ["--install", BUILD, "--prefix", "prefix"],
-        ["-S", ROOT / "tests/client/outside", "-B", "outside", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={work.path}/prefix"],
+        [
+            "-S",
+            ROOT / "tests/client/outside",
+            "-B",
+            "outside",
+            "-G",
+            "Ninja",
+            f"-DCMAKE_PREFIX_PATH={work.path}/prefix",
+        ],
         ["--build", "outside"],
     ):
         done = work.call("cmake", *command)

@@ -7,9 +7,8 @@ import signal
 
 import numpy as np
 import pytest
-from harness import causes, processes_with, wait_until
-
 import stepwatch
+from harness import causes, processes_with, wait_until
 
 
 @pytest.fixture
@@ -227,7 +226,6 @@ def test_a_forked_child_neither_posts_nor_hides_the_trainers_death(work, served)
 
 def failing_trainer():
     import numpy as np
-
     import stepwatch
 
     with stepwatch.init("r", metrics=["accuracy"]) as run:

@@ -5,10 +5,9 @@ import math
 import numpy as np
 import oracle
 import pytest
+import stepwatch
 from device import CONTRACT_DTYPES
 from harness import causes
-
-import stepwatch
 
 
 @pytest.fixture
@@ -88,11 +87,27 @@ def test_a_wrong_type_raises_and_posts_nothing(work, run):
 
     with FakeTensorMode():
         fake = torch.zeros(2)
-    wrong = ["0.5", None, [1], 1j, np.array(["a"]), np.ma.array([1]), fake, torch.eye(2).to_sparse(), torch.zeros(2, device="meta")]
+    wrong = [
+        "0.5",
+        None,
+        [1],
+        1j,
+        np.array(["a"]),
+        np.ma.array([1]),
+        fake,
+        torch.eye(2).to_sparse(),
+        torch.zeros(2, device="meta"),
+    ]
     for value in wrong:
         with pytest.raises(TypeError, match="culprit"):
             run.train.log(loss=1, culprit=value)
-    for arguments, keywords in [([3], {}), ([{1: 2}], {}), ([], {"_x": 1}), ([], {"step": 1.5}), ([{"a": 1}], {"a": 2})]:
+    for arguments, keywords in [
+        ([3], {}),
+        ([{1: 2}], {}),
+        ([], {"_x": 1}),
+        ([], {"step": 1.5}),
+        ([{"a": 1}], {"a": 2}),
+    ]:
         with pytest.raises(TypeError):
             run.log(*arguments, **keywords)
     run.flush()

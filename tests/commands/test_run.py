@@ -43,7 +43,9 @@ def test_a_shell_trainer_need_not_say_end(work):
 def test_a_command_that_ignores_the_stop_and_sigterm_is_killed(work, fault, code):
     script = post('{"type":"hello"}', f'{{"type":"fault",{fault},"message":"broken"}}')
     config = work.config(grace_seconds=0.1, kill_seconds=0.1, stop_on=["any_failure"])
-    done = work.stepwatch("run", "--name", "r", "--config", config, "--", "sh", "-c", f"trap '' TERM; {script}; exec sleep 600")
+    done = work.stepwatch(
+        "run", "--name", "r", "--config", config, "--", "sh", "-c", f"trap '' TERM; {script}; exec sleep 600"
+    )
     assert done.returncode == code
     assert (work.report()["status"], work.report()["exit_code"]) == ("failed", 137)
     assert "train: sync failed:" in done.stderr

@@ -63,7 +63,15 @@ def test_a_bad_configuration_is_named(work, text, words):
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], ["run"], ["serve", "--wat"], ["serve", "--socket", "s" * 200], ["run", "--name", "a/b", "--", "true"], ["report", "absent"], ["export", ".", "--format", "xml"]],
+    [
+        [],
+        ["run"],
+        ["serve", "--wat"],
+        ["serve", "--socket", "s" * 200],
+        ["run", "--name", "a/b", "--", "true"],
+        ["report", "absent"],
+        ["export", ".", "--format", "xml"],
+    ],
 )
 def test_wrong_usage_exits_2(work, arguments):
     done = work.stepwatch(*arguments)
@@ -73,5 +81,10 @@ def test_wrong_usage_exits_2(work, arguments):
 
 @pytest.mark.parametrize(("name", "code"), [("default", 0), ("strict", 81)])
 def test_the_shipped_configurations(work, name, code):
-    (work.path / "lines").write_text('{"type":"hello"}\n{"type":"batch","split":"train","tensors":{"logits":[[1,0]],"target":[0]}}')
-    assert work.stepwatch("run", "--config", ROOT / f"configs/{name}.jsonc", "--", "stepwatch", "post", "lines").returncode == code
+    (work.path / "lines").write_text(
+        '{"type":"hello"}\n{"type":"batch","split":"train","tensors":{"logits":[[1,0]],"target":[0]}}'
+    )
+    assert (
+        work.stepwatch("run", "--config", ROOT / f"configs/{name}.jsonc", "--", "stepwatch", "post", "lines").returncode
+        == code
+    )

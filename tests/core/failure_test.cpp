@@ -9,7 +9,8 @@ namespace sw {
 namespace {
 
 Failure failure_at(int time, int rank, const char* metric) {
-  return {{Time(std::chrono::seconds(time)), rank}, "train", metric, time, fail(Code::timeout, std::to_string(time)).value(), {}};
+  return {{Time(std::chrono::seconds(time)), rank},          "train", metric, time,
+          fail(Code::timeout, std::to_string(time)).value(), {}};
 }
 
 TEST_CASE("failures are ordered by post time, then rank") {

@@ -11,10 +11,9 @@ pytestmark = pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
 def torch_trainer(old_torch):
     import numpy as np
     import oracle
+    import stepwatch
     import torch
     from device import CONTRACT_DTYPES
-
-    import stepwatch
 
     if old_torch:
         del torch.Tensor.__dlpack_c_exchange_api__
@@ -51,9 +50,8 @@ def jax_trainer():
     import jax
     import numpy as np
     import oracle
-    from device import CONTRACT_DTYPES
-
     import stepwatch
+    from device import CONTRACT_DTYPES
 
     jax.config.update("jax_enable_x64", True)
     wipe = jax.jit(lambda x: x * False, donate_argnums=0)
@@ -82,11 +80,12 @@ def cupy_trainer():
     import cupy
     import numpy as np
     import oracle
+    import stepwatch
     from device import CONTRACT_DTYPES
 
-    import stepwatch
-
-    spin = cupy.RawKernel('extern "C" __global__ void spin() { for (auto t = clock64(); clock64() - t < 1e8;); }', "spin")
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() { for (auto t = clock64(); clock64() - t < 1e8;); }', "spin"
+    )
     with stepwatch.init(metrics=oracle.METRICS) as run, cupy.cuda.Stream(non_blocking=True) as stream:
         for dtype in (name for name in CONTRACT_DTYPES.values() if name != "bfloat16"):
             logits, target = oracle.tied_scores(np.random.default_rng(0), 300, 999, dtype)
@@ -129,9 +128,8 @@ def test_cupy(work):
 
 
 def bad_label_trainer():
-    import torch
-
     import stepwatch
+    import torch
 
     model = torch.nn.Linear(8, 10).cuda()
     x, labels = torch.randn(64, 8).cuda(), torch.zeros(99, 64, dtype=torch.long).cuda()

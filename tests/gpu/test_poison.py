@@ -5,9 +5,8 @@ from harness import Sidecar
 
 
 def faulting_trainer(kernel):
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     loss = gpu.array(0.5)
@@ -30,7 +29,11 @@ def test_a_fault_raises_reports_and_exits_80(work, kernel, cuda):
     done = work.under_run(faulting_trainer, kernel)
     assert (done.returncode, done.stdout) == (80, f"caught True {cuda}\n"), done.stderr
     report = work.report()
-    assert (report["status"], report["device_poisoned"], report["stop"]["reason"]) == ("failed", True, "device_poisoned")
+    assert (report["status"], report["device_poisoned"], report["stop"]["reason"]) == (
+        "failed",
+        True,
+        "device_poisoned",
+    )
     (failure,) = report["error"]["failures"]
     assert (failure["kind"], failure["split"], failure["step"]) == ("sync", "train", 5)
     (rank,) = report["ranks"]
@@ -42,9 +45,8 @@ def stuck_trainer():
     import ctypes
     import signal
 
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     stepwatch.init("r")
@@ -59,9 +61,8 @@ def test_poison_is_reported_while_the_main_thread_is_stuck(work, monkeypatch):
 
 
 def raising_trainer():
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     with stepwatch.init():
@@ -80,9 +81,8 @@ def killed_trainer():
     import os
     import signal
 
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     loss = gpu.array(0.5)

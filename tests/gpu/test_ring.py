@@ -7,9 +7,8 @@ from harness import REAL_GPU
 def dtypes_trainer():
     import numpy as np
     import oracle
-    from device import CONTRACT_DTYPES, Gpu
-
     import stepwatch
+    from device import CONTRACT_DTYPES, Gpu
 
     gpu, random = Gpu(), np.random.default_rng(0)
     with stepwatch.init(metrics=oracle.METRICS) as run:
@@ -18,7 +17,9 @@ def dtypes_trainer():
             for classes in widths:
                 logits, target = oracle.tied_scores(random, 37 if classes > 999 else 5000, classes, dtype)
                 one = gpu.array(np.ones((), dtype))
-                run.train.log(one=one, logits=gpu.array(logits), target=gpu.array(target, "i1" if classes % 2 else "i4"))
+                run.train.log(
+                    one=one, logits=gpu.array(logits), target=gpu.array(target, "i1" if classes % 2 else "i4")
+                )
                 values = run.train.end()
                 oracle.check(values, logits, target, note=f"{dtype} x {classes}")
                 assert values["one"] == 1
@@ -27,9 +28,8 @@ def dtypes_trainer():
 def layouts_trainer():
     import numpy as np
     import oracle
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     with stepwatch.init(metrics=oracle.METRICS) as run:
@@ -45,9 +45,8 @@ def special_values_trainer():
 
     import ml_dtypes
     import numpy as np
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     with stepwatch.init(metrics=["accuracy", "cross_entropy"]) as run:
@@ -77,23 +76,30 @@ def special_values_trainer():
 
 
 def many_tensors_trainer():
+    import stepwatch
     from device import Gpu
 
-    import stepwatch
-
     gpu = Gpu()
-    metrics = [{"kind": "accuracy", "name": name, "inputs": {role: name}} for name, role in [("a", "logits"), ("b", "probs"), ("c", "pred")]]
+    metrics = [
+        {"kind": "accuracy", "name": name, "inputs": {role: name}}
+        for name, role in [("a", "logits"), ("b", "probs"), ("c", "pred")]
+    ]
     with stepwatch.init(metrics=[*metrics, {"kind": "accuracy", "shift": True}]) as run:
         scalars = {f"s{i}": gpu.array(i, "f4") for i in range(11)}
-        tensors = {"a": [[[1.0, 0]] * 4], "b": [[0.9] * 4], "c": [[0, 1, 0, 0]], "logits": [[[0, 1.0]] * 4], "target": [[0, 1, 1, 1]]}
+        tensors = {
+            "a": [[[1.0, 0]] * 4],
+            "b": [0.9] * 4,
+            "c": [[0, 1, 0, 0]],
+            "logits": [[[0, 1.0]] * 4],
+            "target": [[0, 1, 1, 1]],
+        }
         run.train.log(scalars, **{name: gpu.array(value) for name, value in tensors.items()}, weight=gpu.array(2))
         assert run.train.end() == {f"s{i}": i for i in range(11)} | {"a": 0.25, "b": 0.75, "c": 0.5, "accuracy": 1}
 
 
 def asynchronous_trainer(stand_in):
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     logits, target, loss = gpu.array([[0, 1]], "f4"), gpu.array([1]), gpu.array(2.0)
@@ -112,9 +118,8 @@ def asynchronous_trainer(stand_in):
 
 
 def bad_tensors_trainer():
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
 
@@ -151,9 +156,8 @@ def capturing_trainer():
     import ctypes
     import time
 
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     gpu = Gpu()
     loss, stream = gpu.array(1.0), gpu.make("cuStreamCreate", 1)
@@ -166,9 +170,8 @@ def capturing_trainer():
 
 
 def successive_runs_trainer():
-    from device import Gpu
-
     import stepwatch
+    from device import Gpu
 
     loss = Gpu().array(3.0)
     for _ in range(4):
@@ -179,7 +182,15 @@ def successive_runs_trainer():
 
 @pytest.mark.parametrize(
     "trainer",
-    [dtypes_trainer, layouts_trainer, special_values_trainer, many_tensors_trainer, bad_tensors_trainer, capturing_trainer, successive_runs_trainer],
+    [
+        dtypes_trainer,
+        layouts_trainer,
+        special_values_trainer,
+        many_tensors_trainer,
+        bad_tensors_trainer,
+        capturing_trainer,
+        successive_runs_trainer,
+    ],
 )
 def test_trainer(work, trainer):
     done = work.under_run(trainer)
@@ -196,4 +207,6 @@ def test_after_its_first_call_log_never_synchronises_and_tensors_may_be_overwrit
 def test_doctor(work):
     done = work.stepwatch("doctor")
     assert done.returncode == 0, done.stdout
-    assert {"driver", "pinned", "kernels", "IPC"} <= {line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok")}
+    assert {"driver", "pinned", "kernels", "IPC"} <= {
+        line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok")
+    }

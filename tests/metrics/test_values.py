@@ -40,7 +40,9 @@ def test_binary_scores(sidecar, name, shape):
     logits, target = random.normal(size=200), random.integers(0, 2, 200)
     probs = 1 / (1 + np.exp(-logits))
     client = sidecar.hello(metrics=["accuracy", "cross_entropy", "f1", {"kind": "recall", "threshold": 0.7}])
-    client.batch(**{name: (logits if name == "logits" else probs).reshape(shape).tolist()}, target=(target * 1.0).tolist())
+    client.batch(
+        **{name: (logits if name == "logits" else probs).reshape(shape).tolist()}, target=(target * 1.0).tolist()
+    )
     assert client.end_split()["values"] == {
         "accuracy": metrics.accuracy_score(target, probs > 0.5),
         "cross_entropy": pytest.approx(metrics.log_loss(target, probs)),

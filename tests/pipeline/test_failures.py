@@ -20,7 +20,13 @@ def test_a_failed_read_hits_only_its_metric_and_leaves_its_state(work, sidecar):
     message = "test/ood/accuracy: target[17] is 2, out of bounds for 2 classes"
     assert ended["error"]["message"] == f"Event processing failed: {message}"
     (failure,) = ended["error"]["failures"]
-    assert failure["cause"] == {"code": "index_out_of_bounds", "tensor": "target", "position": [17], "index": 2, "size": 2}
+    assert failure["cause"] == {
+        "code": "index_out_of_bounds",
+        "tensor": "target",
+        "position": [17],
+        "index": 2,
+        "size": 2,
+    }
     assert (failure["kind"], failure["step"], failure["message"]) == ("metric", 12, message)
     check = (ROOT / failure["where"]["file"]).read_text().splitlines()[failure["where"]["line"] - 1]
     assert "fail" in check
@@ -40,7 +46,10 @@ def test_repeats_fold_and_the_oldest_comes_first(sidecar):
         "  train/accuracy: target[0] is 2, out of bounds for 2 classes\n"
         "  valid: sync failed: the loader hung"
     )
-    assert [(f["kind"], f["count"], f["step"], f["last_step"]) for f in error["failures"]] == [("metric", 3, 1, 3), ("sync", 1, None, None)]
+    assert [(f["kind"], f["count"], f["step"], f["last_step"]) for f in error["failures"]] == [
+        ("metric", 3, 1, 3),
+        ("sync", 1, None, None),
+    ]
 
 
 def test_past_a_thousand_failures_only_poison_is_kept(work, sidecar):
@@ -67,22 +76,47 @@ def test_a_connection_gets_only_its_own_failures(sidecar):
         (
             {},
             {"logits": [[1, 0], [0, 1]], "target": [0, 1, 1]},
-            {"code": "shape_mismatch", "expected": [2], "got": [3], "axes": [{"axis": 0, "expected": 2, "got": 3, "rule": "equal"}]},
+            {
+                "code": "shape_mismatch",
+                "expected": [2],
+                "got": [3],
+                "axes": [{"axis": 0, "expected": 2, "got": 3, "rule": "equal"}],
+            },
         ),
-        ({}, {"logits": described("f32", [2, 2], 3), "target": [0, 1]}, {"code": "shape_mismatch", "expected": 4, "got": 3}),
-        ({}, {"logits": described("f32", [2, 2], 4, strides=[3, 1]), "target": [0, 1]}, {"code": "out_of_range", "needed": 20, "available": 16}),
+        (
+            {},
+            {"logits": described("f32", [2, 2], 3), "target": [0, 1]},
+            {"code": "shape_mismatch", "expected": 4, "got": 3},
+        ),
+        (
+            {},
+            {"logits": described("f32", [2, 2], 4, strides=[3, 1]), "target": [0, 1]},
+            {"code": "out_of_range", "needed": 20, "available": 16},
+        ),
         ({}, {"logits": [[1, 0]], "target": [0.5]}, {"code": "dtype_mismatch", "expected": "i64", "got": "f64"}),
         ({}, {"pred": [0.5], "target": [0]}, {"code": "dtype_mismatch", "tensor": "pred"}),
-        ({}, {"pred": [0, -4], "target": [0, 0]}, {"code": "index_out_of_bounds", "tensor": "pred", "position": [1], "index": -4}),
+        (
+            {},
+            {"pred": [0, -4], "target": [0, 0]},
+            {"code": "index_out_of_bounds", "tensor": "pred", "position": [1], "index": -4},
+        ),
         ({}, {"logits": [0.5], "target": [0.5]}, {"code": "invalid_operation", "value": 0.5}),
         ({}, {"logits": [0.5], "target": [2]}, {"code": "index_out_of_bounds", "size": 2}),
-        ({}, {"logits": described("f32", [2, 3, 3]), "target": described("i64", [2, 3])}, {"code": "invalid_operation", "parameter": "class_dim"}),
+        (
+            {},
+            {"logits": described("f32", [2, 3, 3]), "target": described("i64", [2, 3])},
+            {"code": "invalid_operation", "parameter": "class_dim"},
+        ),
         ({}, {"logits": [[1, 0]], "target": [[1, 0]]}, {"code": "invalid_operation", "parameter": "task"}),
         ({}, {"logits": [[]], "target": [0]}, {"code": "shape_mismatch", "got": [1, 0]}),
         ({"class_dim": 2}, {"logits": [[1, 0]], "target": [0]}, {"code": "invalid_dimension", "dim": 2, "ndim": 2}),
         ({"num_classes": 3}, {"logits": [[1, 0]], "target": [0]}, {"code": "shape_mismatch", "expected": [1, 3]}),
         ({"num_classes": 3}, {"pred": [3], "target": [0]}, {"code": "index_out_of_bounds", "index": 3, "size": 3}),
-        ({"shift": True}, {"logits": [[[1, 0]] * 3], "target": [[9, 0, 7]]}, {"code": "index_out_of_bounds", "position": [0, 2], "index": 7}),
+        (
+            {"shift": True},
+            {"logits": [[[1, 0]] * 3], "target": [[9, 0, 7]]},
+            {"code": "index_out_of_bounds", "position": [0, 2], "index": 7},
+        ),
     ],
 )
 def test_a_cause_carries_its_values(sidecar, metric, tensors, cause):
@@ -122,7 +156,12 @@ def test_a_cause_carries_its_values(sidecar, metric, tensors, cause):
         (
             {"like": "aux"},
             described("f32", [2, 3], 8, strides=[4, 1]),
-            {"differences": [{"aspect": "strides", "expected": [3, 1], "got": [4, 1]}, {"aspect": "row_padding", "expected": 0, "got": 1}]},
+            {
+                "differences": [
+                    {"aspect": "strides", "expected": [3, 1], "got": [4, 1]},
+                    {"aspect": "row_padding", "expected": 0, "got": 1},
+                ]
+            },
         ),
     ],
 )

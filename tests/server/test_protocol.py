@@ -34,7 +34,9 @@ def test_each_split_has_its_own_state_and_ending_clears_it(sidecar):
     splits = {"Train": 1, "val": 2, "TEST": 3, "test/ood": 4, "Test/OOD": 5}
     for split, loss in splits.items():
         client.batch(split, {"loss": loss})
-    assert [client.end_split(split)["values"]["loss"] for split in ("train", "EVAL", "test", "test/ood", "test/OOD")] == [1, 2, 3, 4, 5]
+    assert [
+        client.end_split(split)["values"]["loss"] for split in ("train", "EVAL", "test", "test/ood", "test/OOD")
+    ] == [1, 2, 3, 4, 5]
     assert client.end_split("validation")["values"] == {}
 
 
@@ -82,14 +84,22 @@ BATCH = {"type": "batch", "split": "train"}
         (BATCH | {"step": -1}, "bad_request", "step must be a whole number"),
         (BATCH | {"step": 1.5}, "bad_request", "1.5"),
         (BATCH | {"weight": -2}, "bad_request", "-2"),
-        (BATCH | {"scalars": {"loss": 9, "note": "high"}}, "bad_request", 'scalars.note must be a number or a boolean, not "high"'),
+        (
+            BATCH | {"scalars": {"loss": 9, "note": "high"}},
+            "bad_request",
+            'scalars.note must be a number or a boolean, not "high"',
+        ),
         (BATCH | {"tensors": {"x": [[1, 2], [3]]}}, "bad_request", "ragged"),
         (BATCH | {"tensors": {"x": [1, [2]]}}, "bad_request", "element 1"),
         (BATCH | {"tensors": {"x": {"dtype": "u8", "shape": [1], "data": [256]}}}, "bad_request", "256"),
         (BATCH | {"tensors": {"x": {"dtype": "f8", "shape": [1], "data": [1]}}}, "bad_request", '"f8" is unknown'),
         (BATCH | {"tensors": {"x": {"dtype": "u8", "shape": [1]}}}, "bad_request", "exactly one of"),
         (BATCH | {"tensors": {"x": {"dtype": "u8", "shape": [2**40, 2**40], "data": []}}}, "too_large", "limit"),
-        (BATCH | {"tensors": {"x": {"dtype": "u8", "shape": [9], "strides": [2**61], "data": []}}}, "too_large", "strides"),
+        (
+            BATCH | {"tensors": {"x": {"dtype": "u8", "shape": [9], "strides": [2**61], "data": []}}},
+            "too_large",
+            "strides",
+        ),
         ({"type": "end_split", "split": "train", "ranks": [3]}, "bad_request", "world_size is 1"),
         ({"type": "fault", "message": "x"}, "bad_request", "code is missing"),
         ({"type": "hello"}, "conflict", "already"),

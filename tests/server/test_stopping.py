@@ -51,7 +51,9 @@ def test_a_failure_or_a_nan_does_not_stop_a_run(work, sidecar):
     assert client.ok("end")["stop"] is None
     report = work.report()
     assert (report["status"], causes(report["error"])) == ("finished", [("accuracy", "index_out_of_bounds")])
-    assert [(finding["code"], finding["series"], finding["step"]) for finding in report["findings"]] == [("non_finite", "loss", 1)]
+    assert [(finding["code"], finding["series"], finding["step"]) for finding in report["findings"]] == [
+        ("non_finite", "loss", 1)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,9 @@ class DeviceArray:
         axes = c.c_int64 * len(self.shape)
         self.held = shape, strides = axes(*self.shape), axes(*self.strides)
         dtype = DTYPE_CODES[self.view.dtype.kind], self.view.itemsize * 8, 1
-        self.tensor = ManagedTensor(self.address, 2, 0, len(self.shape), *dtype, c.addressof(shape), c.addressof(strides))
+        self.tensor = ManagedTensor(
+            self.address, 2, 0, len(self.shape), *dtype, c.addressof(shape), c.addressof(strides)
+        )
         new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(("PyCapsule_New", c.pythonapi))
         return new_capsule(c.addressof(self.tensor), b"dltensor", None)
 
@@ -101,7 +103,9 @@ class Gpu:
 
     def launch(self, name, *arguments):
         pointers = (c.c_void_p * len(arguments))(*map(c.addressof, arguments))
-        self.call("cuLaunchKernel", self.kernels[name], 1, 1, 1, 1, 1, 1, 0, None, pointers if arguments else None, None)
+        self.call(
+            "cuLaunchKernel", self.kernels[name], 1, 1, 1, 1, 1, 1, 0, None, pointers if arguments else None, None
+        )
 
     def block(self):
         """Nothing later in the default stream runs until `unblock`."""

@@ -73,7 +73,9 @@ class Workspace:
 
     def start(self, *command, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen([str(part) for part in command], text=True, start_new_session=True, **pipes | options)
+        process = subprocess.Popen(
+            [str(part) for part in command], text=True, start_new_session=True, **pipes | options
+        )
         self.children.append(process)
         return process
 
@@ -105,7 +107,9 @@ class Workspace:
         return done
 
     def under_run(self, function, *arguments, **settings):
-        return self.stepwatch("run", "--name", "r", "--config", self.config(**settings), "--", *self.script(function, *arguments))
+        return self.stepwatch(
+            "run", "--name", "r", "--config", self.config(**settings), "--", *self.script(function, *arguments)
+        )
 
     def report(self, run="r", file="report.json"):
         """Every report that a test reads is checked against the schema."""

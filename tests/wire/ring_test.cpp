@@ -14,7 +14,8 @@ struct Ring {
   RingReader reader = *RingReader::attach(made.second.get());
 
   std::optional<RingWriter::Slot> post(std::string_view text, std::uint32_t flags = 0, std::uint64_t payload = 0) {
-    const auto slot = writer.reserve({RecordKind::batch, static_cast<std::uint32_t>(text.size()), flags, 0, payload}, text);
+    const auto slot =
+        writer.reserve({RecordKind::batch, static_cast<std::uint32_t>(text.size()), flags, 0, payload}, text);
     if (slot) writer.publish(*slot);
     return slot;
   }
@@ -61,7 +62,8 @@ TEST_CASE("a header that reaches outside the ring is refused") {
 }
 
 TEST_CASE("a damaged description is refused, or stays inside its record") {
-  Batch batch{.split = "train", .scalars = {{"loss", 1}}, .tensors = {{.name = "target", .shape = {4}, .strides = {1}}}};
+  Batch batch{
+      .split = "train", .scalars = {{"loss", 1}}, .tensors = {{.name = "target", .shape = {4}, .strides = {1}}}};
   Cargo cargo;
   cargo.add_copy(0, batch.tensors[0]);
   cargo.add_summary({}, 4);
