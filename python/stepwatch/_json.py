@@ -13,7 +13,7 @@ _PLAIN = (str, int, float, bool, type(None))
 
 
 def _plain(value: Any) -> Any:
-    """Hyperparameters hold paths, dtypes and NumPy numbers. None of them is a reason to fail, so the rest become text."""
+    """Hyperparameters hold paths, dtypes and NumPy numbers. None is a reason to fail, so the rest become text."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, Mapping):

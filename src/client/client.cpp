@@ -5,7 +5,7 @@
 #include "core/diagnostics.hpp"
 #include "core/text.hpp"
 #include "cuda/health.hpp"
-#include "wire/decode_settings.hpp"
+#include "wire/decode_metrics.hpp"
 #include "wire/messages.hpp"
 
 namespace sw {

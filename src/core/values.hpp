@@ -3,19 +3,14 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "core/clock.hpp"
+#include "core/value.hpp"
 
 namespace sw {
 
-using PerClass = std::vector<std::optional<double>>;
-
-/// Undefined, a number, or a number for each class.
-using Value = std::variant<std::monostate, double, PerClass>;
 using Values = std::map<std::string, Value>;
 
 /// One rank's values for one step, pooled over the batches that share it.

@@ -4,12 +4,6 @@
 
 namespace sw::cuda {
 
-template <class... Arguments>
-int Nvml::call(const char* symbol, Arguments... arguments) const {
-  auto* function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, symbol));
-  return function ? function(arguments...) : -1;
-}
-
 Checked<Nvml> Nvml::load() {
   Nvml nvml;
   nvml.library_ = ::dlopen("libnvidia-ml.so.1", RTLD_NOW);

@@ -1,6 +1,8 @@
 // NVIDIA's management library, loaded with dlopen. It needs no CUDA context, so the daemon may use it.
 #pragma once
 
+#include <dlfcn.h>
+
 #include "core/cause.hpp"
 
 namespace sw::cuda {
@@ -12,12 +14,15 @@ class Nvml {
 
   [[nodiscard]] std::string driver_version() const;
 
- private:
-  static Checked<Nvml> load();
-
   /// NVML's status, or -1 if this library lacks the function.
   template <class... Arguments>
-  int call(const char* symbol, Arguments... arguments) const;
+  int call(const char* symbol, Arguments... arguments) const {
+    auto* function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, symbol));
+    return function ? function(arguments...) : -1;
+  }
+
+ private:
+  static Checked<Nvml> load();
 
   void* library_ = nullptr;
 };

@@ -3,7 +3,7 @@
 
 #include "core/batch.hpp"
 #include "core/report.hpp"
-#include "metrics/accumulator.hpp"
+#include "pipeline/reading.hpp"
 
 namespace sw {
 
@@ -38,12 +38,6 @@ struct RankChange {
 struct Mark {};
 
 }  // namespace event
-
-/// One metric's share of a batch.
-struct Reading {
-  std::size_t metric = 0;  // an index into the run's metrics
-  ScoredRows rows;
-};
 
 /// The outcome of a meeting, and all who asked for it.
 struct Met {

@@ -6,7 +6,6 @@
 
 namespace sw {
 
-std::vector<MetricSpec> decode_metrics(const Field& list);
 StatedSettings decode_settings(Fields& fields);
 
 }  // namespace sw

@@ -4,18 +4,16 @@
 #include "core/report.hpp"
 #include "wire/json.hpp"
 #include "wire/messages.hpp"
+#include "wire/value_json.hpp"
 
 namespace sw {
 
 inline constexpr int report_schema = 1;
 
-Json encode(const Value& value);
 Json encode(const Cause& cause);
 Json encode(const Error& error);  // null if it is empty
 Json encode(const Finding& finding);
 Json encode(const Report& report);
-
-Value decode_value(const Json& json);
 
 /// The results of an `ok`, as a JSON object.
 std::string split_results(const EpochValues& values, bool should_stop);

@@ -9,7 +9,10 @@ from harness import ROOT
 
 
 def test_post_prints_answers_and_undelivered_failures_and_exits_1_after_a_refusal(work, sidecar):
-    lines = '{"type":"hello","run":"r","metrics":["f1"],"id":1}\nnonsense\n{"type":"batch","split":"train","tensors":{"pred":[1]}}'
+    lines = (
+        '{"type":"hello","run":"r","metrics":["f1"],"id":1}\nnonsense\n'
+        '{"type":"batch","split":"train","tensors":{"pred":[1]}}'
+    )
     done = work.stepwatch("post", "--socket", sidecar.socket, stdin=lines)
     hello, refused, last = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, hello["id"], refused["line"]) == (1, 1, 2)
