@@ -29,6 +29,17 @@ constexpr bool counts_classes(Kind kind) { return kind == Kind::precision || kin
 /// True if the predicted class is all that the metric needs.
 constexpr bool takes_predictions(Kind kind) { return kind == Kind::accuracy || counts_classes(kind); }
 
+/// Nothing for a kind whose value is not one number that is better or worse.
+constexpr std::optional<bool> higher_is_better(Kind kind) {
+  return kind != Kind::cross_entropy && kind != Kind::perplexity;
+}
+
+/// Empty for a plain number.
+constexpr std::string_view unit_of(Kind kind) {
+  if (kind == Kind::perplexity) return "";
+  return kind == Kind::cross_entropy ? "nats" : "fraction";
+}
+
 struct MetricSpec {
   Kind kind = Kind::accuracy;
   std::string name;
