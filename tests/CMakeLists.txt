@@ -12,3 +12,10 @@ add_library(standin SHARED ${sources})
 set_target_properties(standin PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin)
 target_link_libraries(standin PRIVATE sw_core)
+
+file(GLOB sources CONFIGURE_DEPENDS standin/nvml/*.cpp)
+add_library(standin_nvml SHARED ${sources})
+set_target_properties(standin_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin)
+target_link_libraries(standin_nvml PRIVATE sw_core)
+add_dependencies(standin standin_nvml)

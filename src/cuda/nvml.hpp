@@ -3,9 +3,35 @@
 
 #include <dlfcn.h>
 
-#include "core/cause.hpp"
+#include "core/tensor.hpp"
 
 namespace sw::cuda {
+
+using NvmlDevice = struct NvmlDeviceTag*;
+
+/// nvmlUtilization_t, in percent.
+struct NvmlUtilization {
+  unsigned gpu = 0;
+  unsigned memory = 0;
+};
+
+/// nvmlMemory_v2_t, in bytes.
+struct NvmlMemory {
+  unsigned version = sizeof(NvmlMemory) | 2U << 24U;
+  unsigned long long total = 0;
+  unsigned long long reserved = 0;
+  unsigned long long free = 0;
+  unsigned long long used = 0;
+};
+
+/// What one GPU's sensors read. A sensor that it lacks gives nothing.
+struct GpuSensors {
+  unsigned index = 0;  // as nvidia-smi counts
+  std::optional<double> use_percent;
+  std::optional<double> memory_bytes;
+  std::optional<double> power_watts;
+  std::optional<double> temperature_celsius;
+};
 
 class Nvml {
  public:
@@ -13,6 +39,12 @@ class Nvml {
   static Checked<const Nvml*> open();
 
   [[nodiscard]] std::string driver_version() const;
+
+  /// Null if NVML knows no such GPU.
+  [[nodiscard]] NvmlDevice device(const GpuUuid& uuid) const;
+
+  /// Of every GPU that this process may see. Like any driver call it has no deadline.
+  [[nodiscard]] std::vector<GpuSensors> read_sensors() const;
 
   /// NVML's status, or -1 if this library lacks the function.
   template <class... Arguments>

@@ -1,0 +1,22 @@
+// A stand-in for libnvidia-ml.so.1, with the one GPU of the stand-in driver. It is never installed, and it is no
+// evidence for any figure about a GPU.
+#pragma once
+
+#include "cuda/nvml.hpp"
+
+#define STANDIN_NVML_API extern "C" __attribute__((visibility("default"))) int
+
+namespace standin::nvml {
+
+using sw::cuda::NvmlDevice;
+
+inline constexpr int success = 0;
+inline constexpr int invalid_argument = 2;
+inline constexpr int not_supported = 3;
+inline constexpr int not_found = 6;
+inline constexpr int version_mismatch = 25;
+
+/// The handle of its GPU.
+NvmlDevice the_device();
+
+}  // namespace standin::nvml
