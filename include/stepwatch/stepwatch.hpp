@@ -78,6 +78,8 @@ struct EndOptions {
 struct Values {
   std::map<std::string, double> numbers;  // a value that is undefined is left out
   std::map<std::string, std::vector<std::optional<double>>> per_class;
+  std::map<std::string, std::vector<std::vector<std::int64_t>>> matrices;  // a row for each true class
+  std::map<std::string, std::map<std::string, double>> objects;            // as `stats` gives
   bool complete = false;
   std::map<std::string, std::string> incomplete;
 

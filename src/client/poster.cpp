@@ -53,7 +53,7 @@ void Poster::choose_cargo(const Batch& batch) {
     if (!pass || !*pass) continue;
     const Pass& read = **pass;
     cargo_.add_copy(read.target, batch.tensors[read.target]);
-    if (read.multiclass()) {
+    if (is_summarised(metric, read)) {
       cargo_.add_summary(read, row_count(read, batch.tensors[read.target]));
     } else {
       cargo_.add_copy(read.scores, batch.tensors[read.scores]);
@@ -65,20 +65,29 @@ void Poster::choose_cargo(const Batch& batch) {
     const Tensor& tensor = batch.tensors[i];
     const bool gives_weight = i == batch.weight_tensor || (has_scalars && !batch.weight && !batch.weight_tensor &&
                                                            tensor.name == name_of(Role::target));
-    if (!tensor.unreadable && (tensor.shape.empty() || gives_weight)) cargo_.add_copy(i, tensor);
+    if (!tensor.unreadable && !tensor.not_copied && (tensor.shape.empty() || gives_weight)) cargo_.add_copy(i, tensor);
   }
 }
 
-/// Cargo that could never fit fails its metrics, with advice, and the rest of the batch goes on.
+/// Cargo that could never fit fails the metrics that need it, with advice, and the rest of the batch goes on. Scores
+/// that are too large to copy can still be summarised.
 void Poster::shed_oversized(Batch& batch) {
   constexpr std::size_t room_for_the_rest = 65536;
+  const auto needed = static_cast<std::int64_t>(cargo_.bytes + room_for_the_rest);
+  const auto bytes_owed_to = [&](const Cargo::Copy& copy) {
+    const Tensor& tensor = batch.tensors[copy.tensor];
+    std::int64_t bytes = tensor.count() * element_bytes(tensor.dtype);
+    for (const Cargo::Rows& rows : cargo_.summaries) {
+      if (rows.pass.target == copy.tensor) bytes += rows.count * std::int64_t{sizeof(Row)};
+    }
+    return bytes;
+  };
   while (cargo_.bytes + room_for_the_rest > ring_.largest_record()) {
-    const auto size = [&](const Cargo::Copy& copy) { return batch.tensors[copy.tensor].count(); };
-    Tensor& largest = batch.tensors[std::ranges::max(cargo_.copies, {}, size).tensor];
-    const auto needed = static_cast<std::int64_t>(cargo_.bytes + room_for_the_rest);
-    largest.unreadable =
+    Tensor& largest = batch.tensors[std::ranges::max(cargo_.copies, {}, bytes_owed_to).tensor];
+    largest.not_copied =
         fail(Code::out_of_range,
-             fmt::format("the rows of {} need {} bytes, but one event may take {}; set ring_mb to {} or more",
+             fmt::format("with {} the batch needs {} bytes, but one event may take {}; set ring_mb to {} or more, or "
+                         "log it in parts",
                          largest.name, needed, ring_.largest_record(), (needed >> 18) + 1),
              {{"tensor", largest.name},
               {"needed", needed},

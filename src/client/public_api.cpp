@@ -79,7 +79,13 @@ Values Split::end(const EndOptions& options) const {
   Values values{.complete = results.at("complete"), .incomplete = results.at("incomplete")};
   for (const auto& item : results.at("values").items()) {
     std::visit(sw::Overloaded{[](std::monostate) {}, [&](double number) { values.numbers[item.key()] = number; },
-                              [&](const sw::PerClass& classes) { values.per_class[item.key()] = classes; }},
+                              [&](const sw::PerClass& classes) { values.per_class[item.key()] = classes; },
+                              [&](const sw::Matrix& matrix) { values.matrices[item.key()] = matrix; },
+                              [&](const sw::Stats& stats) {
+                                stats.for_each([&](const char* part, double number) {
+                                  values.objects[item.key()][part] = number;
+                                });
+                              }},
                sw::decode_value(item.value()));
   }
   return values;

@@ -6,38 +6,34 @@
 #include <string>
 #include <vector>
 
-#include "core/names.hpp"
+#include "core/kind.hpp"
 
 namespace sw {
-
-enum class Kind : std::uint8_t { accuracy, top_k_accuracy, cross_entropy, perplexity, precision, recall, f1 };
-template <>
-inline constexpr auto names_of<Kind> = std::to_array<std::string_view>(
-    {"accuracy", "top_k_accuracy", "cross_entropy", "perplexity", "precision", "recall", "f1"});
 
 enum class Average : std::uint8_t { macro, micro, weighted, none };
 template <>
 inline constexpr auto names_of<Average> = std::to_array<std::string_view>({"macro", "micro", "weighted", "none"});
 
-/// The part that a tensor plays for a metric. A metric takes the first of the three kinds of score that a batch holds.
-enum class Role : std::uint8_t { logits, probs, pred, target };
+enum class Task : std::uint8_t { binary, multiclass, multilabel };
 template <>
-inline constexpr auto names_of<Role> = std::to_array<std::string_view>({"logits", "probs", "pred", "target"});
+inline constexpr auto names_of<Task> = std::to_array<std::string_view>({"binary", "multiclass", "multilabel"});
 
-constexpr bool counts_classes(Kind kind) { return kind == Kind::precision || kind == Kind::recall || kind == Kind::f1; }
+/// What BLEU does about an order of n-grams without a match. The names are sacreBLEU's.
+enum class Smoothing : std::uint8_t { none, exp, floor, add_k };
+template <>
+inline constexpr auto names_of<Smoothing> = std::to_array<std::string_view>({"none", "exp", "floor", "add-k"});
 
-/// True if the predicted class is all that the metric needs.
-constexpr bool takes_predictions(Kind kind) { return kind == Kind::accuracy || counts_classes(kind); }
+/// The part that a tensor plays for a metric. A metric takes the first of the three kinds of score that a batch holds.
+enum class Role : std::uint8_t { logits, probs, pred, target, tensor };
+template <>
+inline constexpr auto names_of<Role> = std::to_array<std::string_view>({"logits", "probs", "pred", "target", "tensor"});
 
-/// Nothing for a kind whose value is not one number that is better or worse.
-constexpr std::optional<bool> higher_is_better(Kind kind) {
-  return kind != Kind::cross_entropy && kind != Kind::perplexity;
-}
-
-/// Empty for a plain number.
-constexpr std::string_view unit_of(Kind kind) {
-  if (kind == Kind::perplexity) return "";
-  return kind == Kind::cross_entropy ? "nats" : "fraction";
+constexpr bool takes(Kind kind, Role role) {
+  const Family family = family_of(kind);
+  if (family == Family::tensor) return true;
+  if (role == Role::logits || role == Role::probs) return classifies(kind);
+  if (role == Role::pred) return family != Family::scores && family != Family::ranking;
+  return role == Role::target;
 }
 
 struct MetricSpec {
@@ -48,11 +44,18 @@ struct MetricSpec {
   std::optional<std::int64_t> ignore_index;                              // the run's, unless given
   std::optional<std::int64_t> class_dim;
   std::optional<std::int64_t> num_classes;
+  std::optional<Task> task;  // left to the shapes, unless given
+  std::optional<std::int64_t> exact_rows;
+  std::optional<std::int64_t> pad;
   std::int64_t k = 5;
+  std::int64_t bins = 15;
+  std::int64_t max_order = 4;
   double threshold = 0.5;
+  double beta = 1;
+  double data_range = 1;
   Average average = Average::macro;
+  Smoothing smoothing = Smoothing::none;
   bool shift = false;
-  bool binary = false;  // `task` is `binary`: each element of the scores is a row
 
   bool operator==(const MetricSpec&) const = default;
 
@@ -61,9 +64,12 @@ struct MetricSpec {
   }
 
   [[nodiscard]] std::string_view input(Role role) const {
-    const auto& name = pointed(role);
-    return name ? std::string_view(*name) : name_of(role);
+    if (const auto& other = pointed(role)) return *other;
+    return role == Role::tensor ? std::string_view(name) : name_of(role);
   }
+
+  /// Arrays are kept for epochs only.
+  [[nodiscard]] bool gives_array() const { return kind == Kind::confusion_matrix || average == Average::none; }
 
   /// `test` in `splits` also stands for every `test/NAME`.
   [[nodiscard]] bool applies_to(std::string_view split) const {

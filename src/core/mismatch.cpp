@@ -51,6 +51,20 @@ Checked<void> check_shape(const Tensor& tensor, std::span<const ShapeRule> rules
               check);
 }
 
+Checked<void> check_matches(const Tensor& tensor, const Shape& expected, const Tensor& other,
+                            std::source_location check) {
+  if (tensor.shape == expected) return {};
+  return check_shape(tensor, std::array{ShapeRule{Rule::equal, expected}},
+                     fmt::format(" to match {} {}", other.name, to_text(other.shape)), check);
+}
+
+tl::unexpected<Cause> fail_axes(const Tensor& tensor, std::int64_t expected, std::string_view form,
+                                std::source_location check) {
+  return fail(Code::invalid_dimension,
+              fmt::format("{} has shape {}, expected {} axes: {}", tensor.name, to_text(tensor.shape), expected, form),
+              {{"tensor", tensor.name}, {"dim", expected - 1}, {"ndim", std::ssize(tensor.shape)}}, check);
+}
+
 tl::unexpected<Cause> fail_dtype(const Tensor& tensor, Dtype expected, std::string_view reason,
                                  std::source_location check) {
   const std::string got(name_of(tensor.dtype));

@@ -21,6 +21,14 @@ struct ShapeRule {
 Checked<void> check_shape(const Tensor& tensor, std::span<const ShapeRule> rules, std::string_view reason = {},
                           std::source_location check = std::source_location::current());
 
+/// `tensor` must have the shape `expected`, because of `other`.
+Checked<void> check_matches(const Tensor& tensor, const Shape& expected, const Tensor& other,
+                            std::source_location check = std::source_location::current());
+
+/// `form` names the axes, as in "[N, T]".
+tl::unexpected<Cause> fail_axes(const Tensor& tensor, std::int64_t expected, std::string_view form,
+                                std::source_location check = std::source_location::current());
+
 tl::unexpected<Cause> fail_dtype(const Tensor& tensor, Dtype expected, std::string_view reason = {},
                                  std::source_location check = std::source_location::current());
 

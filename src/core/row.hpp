@@ -10,7 +10,8 @@ struct alignas(16) Row {
   static constexpr std::int32_t no_class = -1;
   static constexpr std::int32_t no_rank = INT32_MAX;
 
-  double nll;           // the negative log-likelihood of the target
+  float nll;            // the negative log-likelihood of the target
+  float confidence;     // the probability of the best class or, in a binary row, of the positive one
   std::int32_t argmax;  // the lowest index on a tie; no_class if the row holds a NaN
   std::int32_t rank;    // how many classes come before the target; no_rank if the row holds a NaN
 };

@@ -55,6 +55,7 @@ struct Tensor {
   bool packed = false;              // `data` is a dense copy, whatever `strides` says
   std::shared_ptr<const void> owner;
   std::optional<Cause> unreadable;  // whatever reads this tensor fails with it
+  std::optional<Cause> not_copied;  // whatever needs its elements, and not only a summary, fails with it
 
   [[nodiscard]] std::int64_t count() const { return element_count(shape); }
   [[nodiscard]] Shape data_strides() const { return packed ? dense_strides(shape) : strides; }

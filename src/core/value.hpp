@@ -1,6 +1,7 @@
 // What one metric gives.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -9,7 +10,32 @@ namespace sw {
 
 using PerClass = std::vector<std::optional<double>>;
 
-/// Undefined, a number, or a number for each class.
-using Value = std::variant<std::monostate, double, PerClass>;
+using Matrix = std::vector<std::vector<std::int64_t>>;
+
+/// All but `non_finite` are of the finite elements.
+struct Stats {
+  std::optional<double> min;
+  std::optional<double> max;
+  std::optional<double> mean;
+  double norm = 0;
+  std::int64_t non_finite = 0;
+
+  bool operator==(const Stats&) const = default;
+
+  /// Calls `visit(name, number)` for each number that is defined.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    if (min) visit("min", *min);
+    if (max) visit("max", *max);
+    if (mean) visit("mean", *mean);
+    visit("norm", norm);
+    visit("non_finite", static_cast<double>(non_finite));
+  }
+};
+
+/// The first stands for a value that is undefined.
+using Value = std::variant<std::monostate, double, PerClass, Matrix, Stats>;
+
+inline Value number_or_undefined(const std::optional<double>& number) { return number ? Value(*number) : Value(); }
 
 }  // namespace sw

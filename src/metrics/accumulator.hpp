@@ -3,33 +3,33 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
-#include "core/metric_spec.hpp"
-#include "core/row.hpp"
 #include "core/values.hpp"
+#include "metrics/input.hpp"
 
 namespace sw {
-
-/// One batch, read and checked: each target is the metric's `ignore_index` or below `classes`, and so is each argmax.
-struct ScoredRows {
-  std::span<const Row> rows;
-  std::span<const std::int64_t> targets;
-  std::int64_t classes = 0;
-  bool binary = false;
-};
 
 class Accumulator {
  public:
   virtual ~Accumulator() = default;
 
-  virtual void update(const ScoredRows& batch) = 0;
+  /// `batch` holds rows if the kind classifies, and tensors if not.
+  virtual void update(const MetricInput& batch) = 0;
 
   /// `other` was made from the same spec.
   virtual void merge(const Accumulator& other) = 0;
 
   [[nodiscard]] virtual Value value() const = 0;
+
+  /// The farthest that the value can be from the exact one. Nothing if it is the exact one.
+  [[nodiscard]] virtual std::optional<double> error_bound() const = 0;
+
   virtual void clear() = 0;
+
+  [[nodiscard]] virtual std::string save() const = 0;
+
+  /// Merges what an accumulator of the same spec saved. False, with nothing changed, if the bytes are no such state.
+  [[nodiscard]] virtual bool merge_saved(std::string_view bytes) = 0;
 };
 
 /// `metric.ignore_index` is set. The spec must outlive the accumulator.

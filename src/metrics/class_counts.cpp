@@ -1,6 +1,9 @@
-#include "metrics/class_counts.hpp"
+// The metrics that come from three counts for each class: precision, recall, f1, fbeta, iou, dice and mcc.
+#include <cmath>
 
-#include "metrics/pairwise_sum.hpp"
+#include "metrics/accumulator_of.hpp"
+#include "metrics/class_mean.hpp"
+#include "metrics/families.hpp"
 
 namespace sw {
 namespace {
@@ -17,93 +20,103 @@ struct Counts {
   }
 };
 
-double ratio(std::int64_t part, std::int64_t whole) {
-  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+double ratio(double part, double whole) { return whole == 0 ? 0 : part / whole; }
+
+double score(const MetricSpec& metric, const Counts& counts) {
+  const auto hits = static_cast<double>(counts.hits);
+  const auto predicted = static_cast<double>(counts.predicted);
+  const auto actual = static_cast<double>(counts.actual);
+  const double beta_squared = metric.beta * metric.beta;
+  switch (metric.kind) {
+    case Kind::precision: return ratio(hits, predicted);
+    case Kind::recall: return ratio(hits, actual);
+    case Kind::iou: return ratio(hits, predicted + actual - hits);
+    default: return ratio((1 + beta_squared) * hits, beta_squared * actual + predicted);
+  }
 }
 
-class ClassCounts final : public Accumulator {
- public:
-  explicit ClassCounts(const MetricSpec& metric) : metric_(metric) {}
+/// Rows with a NaN count as predictions of one more class, which is never right.
+double correlation(const std::vector<Counts>& classes, std::int64_t row_count) {
+  const auto rows = static_cast<double>(row_count);
+  double covariance = 0;
+  double predicted_spread = 0;
+  double actual_spread = 0;
+  double unpredicted = rows;
+  for (const Counts& counts : classes) {
+    const auto predicted = static_cast<double>(counts.predicted);
+    const auto actual = static_cast<double>(counts.actual);
+    covariance += static_cast<double>(counts.hits) * rows - predicted * actual;
+    predicted_spread += predicted * (rows - predicted);
+    actual_spread += actual * (rows - actual);
+    unpredicted -= predicted;
+  }
+  predicted_spread += unpredicted * (rows - unpredicted);
+  return ratio(covariance, std::sqrt(predicted_spread * actual_spread));
+}
 
-  void update(const ScoredRows& batch) override {
-    widen(batch.classes);
-    multiclass_ |= !batch.binary;
+struct ClassCounts {
+  using Input = ScoredRows;
+
+  std::vector<Counts> classes;
+  std::int64_t rows = 0;
+  bool averaged = false;  // while all rows were binary, only the positive class is scored
+
+  void update(const MetricSpec& metric, const ScoredRows& batch) {
+    const bool by_label = batch.task == Task::multilabel && metric.kind != Kind::mcc;
+    widen(classes, by_label ? batch.labels : batch.classes);
+    averaged |= batch.task != Task::binary;
     for (std::size_t i = 0; i < batch.rows.size(); ++i) {
       const std::int64_t target = batch.targets[i];
-      if (target == metric_.ignore_index) continue;
+      if (target == metric.ignore_index) continue;
+      ++rows;
       const std::int32_t predicted = batch.rows[i].argmax;
-      ++classes_[target].actual;
-      if (predicted != Row::no_class) ++classes_[predicted].predicted;
-      if (predicted == target) ++classes_[target].hits;
+      if (by_label) {
+        const std::int64_t positive = predicted == 1 ? 1 : 0;
+        classes[i % batch.labels].merge({positive * target, positive, target});
+        continue;
+      }
+      ++classes[target].actual;
+      if (predicted != Row::no_class) ++classes[predicted].predicted;
+      if (predicted == target) ++classes[target].hits;
     }
   }
 
-  void merge(const Accumulator& other) override {
-    const auto& counts = static_cast<const ClassCounts&>(other);
-    widen(counts.classes_.size());
-    multiclass_ |= counts.multiclass_;
-    for (std::size_t i = 0; i < counts.classes_.size(); ++i) classes_[i].merge(counts.classes_[i]);
+  void merge(const MetricSpec& /*metric*/, const ClassCounts& other) {
+    merge_each(classes, other.classes);
+    rows += other.rows;
+    averaged |= other.averaged;
   }
 
-  [[nodiscard]] Value value() const override {
+  [[nodiscard]] Value value(const MetricSpec& metric) const {
+    if (rows == 0) return {};
+    if (metric.kind == Kind::mcc) return correlation(classes, rows);
+    if (!averaged && metric.average != Average::none) return score(metric, classes[1]);
     Counts all;
-    for (std::size_t i = 0; i < classes_.size(); ++i) {
-      if (counted(i)) all.merge(classes_[i]);
+    PerClass scores(classes.size());
+    for (std::size_t i = 0; i < classes.size(); ++i) {
+      if (is_ignored_class(metric, i) || classes[i].actual + classes[i].predicted == 0) continue;
+      all.merge(classes[i]);
+      scores[i] = score(metric, classes[i]);
     }
-    if (all.actual == 0) return {};
-    if (metric_.average == Average::none) return per_class();
-    if (!multiclass_) return score(classes_[1]);
-    return metric_.average == Average::micro ? score(all) : mean_over_classes();
+    if (metric.average == Average::none) return scores;
+    if (metric.average == Average::micro) return score(metric, all);
+    return number_or_undefined(class_mean(scores, metric.average, [&](std::size_t i) { return classes[i].actual; }));
   }
 
-  void clear() override {
-    classes_.clear();
-    multiclass_ = false;
+  [[nodiscard]] bool well_formed(const MetricSpec& /*metric*/) const {
+    return rows == 0 || averaged || classes.size() == 2;
   }
 
- private:
-  void widen(std::size_t classes) { classes_.resize(std::max(classes_.size(), classes)); }
-
-  [[nodiscard]] bool counted(std::size_t index) const {
-    return static_cast<std::int64_t>(index) != metric_.ignore_index &&
-           classes_[index].actual + classes_[index].predicted > 0;
+  static void transfer(auto& io, auto& state) {
+    io(state.rows, state.averaged);
+    io.array(state.classes);
   }
-
-  [[nodiscard]] double score(const Counts& counts) const {
-    if (metric_.kind == Kind::precision) return ratio(counts.hits, counts.predicted);
-    if (metric_.kind == Kind::recall) return ratio(counts.hits, counts.actual);
-    return ratio(2 * counts.hits, counts.predicted + counts.actual);
-  }
-
-  [[nodiscard]] PerClass per_class() const {
-    PerClass scores(classes_.size());
-    for (std::size_t i = 0; i < classes_.size(); ++i) {
-      if (counted(i)) scores[i] = score(classes_[i]);
-    }
-    return scores;
-  }
-
-  [[nodiscard]] double mean_over_classes() const {
-    std::vector<double> terms;
-    double total = 0;
-    for (std::size_t i = 0; i < classes_.size(); ++i) {
-      if (!counted(i)) continue;
-      const double weight = metric_.average == Average::weighted ? static_cast<double>(classes_[i].actual) : 1;
-      terms.push_back(score(classes_[i]) * weight);
-      total += weight;
-    }
-    return pairwise_sum(terms) / total;
-  }
-
-  const MetricSpec& metric_;
-  std::vector<Counts> classes_;
-  bool multiclass_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Accumulator> make_class_counts(const MetricSpec& metric) {
-  return std::make_unique<ClassCounts>(metric);
+  return std::make_unique<AccumulatorOf<ClassCounts>>(metric);
 }
 
 }  // namespace sw

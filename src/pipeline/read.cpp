@@ -1,8 +1,8 @@
 // Read: checks what `expect` states, and lets each metric take its inputs. A metric that cannot is left out of this
 // batch, and the others go on.
+#include "pipeline/read_notes.hpp"
 #include "pipeline/row_reader.hpp"
 #include "pipeline/stages.hpp"
-#include "reduce/jobs.hpp"
 
 namespace sw {
 namespace {
@@ -61,15 +61,16 @@ class Read final : public Processor {
       const auto scores = find_scores(metric, batch.tensors);
       if (!scores || !metric.applies_to(batch.split)) continue;
       fed_[i] = used[scores->second] = true;
-      if (const auto target = find_tensor(batch.tensors, metric.input(Role::target))) used[*target] = true;
-      auto rows = plan_read(metric, batch.tensors).and_then([&](const std::optional<Pass>& pass) {
-        tell_path(batch, metric, *pass);
+      const auto target = find_tensor(batch.tensors, metric.input(Role::target));
+      if (target && metric.kind != Kind::stats) used[*target] = true;
+      auto input = plan_read(metric, batch.tensors).and_then([&](const std::optional<Pass>& pass) {
+        tell_path(run_.diagnostics, batch, metric, *pass);
         return reader.read(metric, *pass);
       });
-      if (rows) {
-        event.readings.push_back({i, *rows});
+      if (input) {
+        event.readings.push_back({i, *input});
       } else {
-        event.fail_batch(metric.name, std::move(rows.error()));
+        event.fail_batch(metric.name, std::move(input.error()));
       }
     }
     for (std::size_t i = 0; i < used.size(); ++i) {
@@ -92,8 +93,8 @@ class Read final : public Processor {
   [[nodiscard]] bool is_wanted(const std::string& tensor) const {
     const auto expects = [&](const Expectation& one) { return one.tensor == tensor || one.like == tensor; };
     const auto reads = [&](const MetricSpec& metric) {
-      return std::ranges::any_of(std::array{Role::logits, Role::probs, Role::pred, Role::target},
-                                 [&](Role role) { return metric.input(role) == tensor; });
+      return std::ranges::any_of(std::array{Role::logits, Role::probs, Role::pred, Role::target, Role::tensor},
+                                 [&](Role role) { return takes(metric.kind, role) && metric.input(role) == tensor; });
     };
     return tensor == name_of(Role::target) || std::ranges::any_of(run_.settings.expect, expects) ||
            std::ranges::any_of(metrics_, reads);
@@ -120,28 +121,9 @@ class Read final : public Processor {
     for (const Scalar& scalar : std::exchange(batch.scalars, {})) event.fail_batch(scalar.name, counted.error());
   }
 
-  void tell_path(const Batch& batch, const MetricSpec& metric, const Pass& pass) {
-    const Tensor& scores = batch.tensors[pass.scores];
-    if (!pass.multiclass()) return run_.diagnostics.info(metric.name, "reads one value a row, in the sidecar");
-    const bool narrow = scores.shape[pass.class_axis] < 32;  // vectors would not help
-    if (const auto slow = why_not_vectorised(row_job(pass, scores, batch.tensors[pass.target])); slow && !narrow) {
-      run_.diagnostics.warn(metric.name, fmt::format("{} is read one element at a time: {}", scores.name, *slow));
-    }
-    if (!run_.diagnostics.wants_info()) return;
-    std::string_view place = "on the CPU, in the sidecar";
-    if (!batch.summaries.empty()) {
-      place =
-          scores.gpu == Tensor::host ? "on the CPU, in the trainer" : "by the fused kernel, in the trainer's stream";
-    }
-    run_.diagnostics.info(metric.name, fmt::format("{} is summarised {}", scores.name, place));
-  }
-
   void warn_of_unfed_metrics() {
     for (std::size_t i = 0; i < metrics_.size(); ++i) {
-      if (fed_[i]) continue;
-      run_.diagnostics.warn(metrics_[i].name,
-                            fmt::format("no batch fed this metric; it needs scores, such as {}, and {}",
-                                        metrics_[i].input(Role::logits), metrics_[i].input(Role::target)));
+      if (!fed_[i]) tell_needs(run_.diagnostics, metrics_[i]);
     }
   }
 

@@ -8,7 +8,7 @@ namespace sw {
 /// One metric's share of a batch.
 struct Reading {
   std::size_t metric = 0;  // an index into the run's metrics
-  ScoredRows rows;
+  MetricInput input;
 };
 
 }  // namespace sw

@@ -1,75 +1,15 @@
 #include "pipeline/row_reader.hpp"
 
-#include <cmath>
-
+#include "pipeline/label_rows.hpp"
+#include "pipeline/log_odds.hpp"
+#include "pipeline/soft_rows.hpp"
 #include "reduce/jobs.hpp"
 
 namespace sw {
-namespace {
-
-Shape target_position(std::int64_t row, const RowLayout& layout, const Pass& pass) {
-  Shape position = position_of(row, layout.shape);
-  if (pass.shift) ++position.back();
-  return position;
-}
-
-tl::unexpected<Cause> fail_bounds(const Tensor& tensor, const Shape& position, std::int64_t index, std::int64_t size,
-                                  std::source_location check = std::source_location::current()) {
-  return fail(Code::index_out_of_bounds,
-              fmt::format("{}{} is {}, out of bounds for {} classes", tensor.name, to_text(position), index, size),
-              {{"tensor", tensor.name}, {"position", position}, {"index", index}, {"size", size}}, check);
-}
-
-Row binary_row(double score, Role role, double threshold, std::int64_t target) {
-  if (std::isnan(score)) return {NAN, Row::no_class, Row::no_rank};
-  const bool positive = target == 1;
-  std::int32_t predicted = 0;
-  double nll = 0;
-  if (role == Role::probs) {
-    predicted = score > threshold ? 1 : 0;
-    nll = positive ? -std::log(score) : -std::log1p(-score);
-  } else {
-    predicted = score > std::log(threshold / (1 - threshold)) ? 1 : 0;
-    const double against = positive ? -score : score;
-    nll = std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against)));
-  }
-  return {nll, predicted, predicted == target ? 0 : 1};
-}
-
-Row predicted_row(std::int64_t predicted, std::int64_t target) {
-  // Out of bounds either way, and the failure is made from the tensor's own value.
-  const bool fits = predicted >= 0 && predicted <= INT32_MAX;
-  return {NAN, fits ? static_cast<std::int32_t>(predicted) : INT32_MAX, predicted == target ? 0 : 1};
-}
-
-/// Also narrows `rows.classes` to the classes seen, where nothing states how many there are.
-Checked<void> check_bounds(ScoredRows& rows, const MetricSpec& metric, const Pass& pass, const RowLayout& layout,
-                           const Batch& batch) {
-  const std::int64_t bound = pass.role == Role::pred ? metric.num_classes.value_or(limits::classes) : rows.classes;
-  std::int64_t highest = 0;
-  for (std::int64_t i = 0; i < layout.count; ++i) {
-    const std::int64_t target = rows.targets[i];
-    const std::int64_t predicted = rows.rows[i].argmax;
-    if (target == metric.ignore_index) continue;
-    if (target < 0 || target >= bound) {
-      return fail_bounds(batch.tensors[pass.target], target_position(i, layout, pass), target, bound);
-    }
-    if (predicted < Row::no_class || predicted >= bound) {
-      const Tensor& scores = batch.tensors[pass.scores];
-      const bool given = pass.role == Role::pred;
-      const std::int64_t index = given ? load_integer(scores.data, scores.dtype, layout.scores.offset(i)) : predicted;
-      return fail_bounds(scores, position_of(i, layout.shape), index, bound);
-    }
-    highest = std::max({highest, target, predicted});
-  }
-  if (pass.role == Role::pred) rows.classes = metric.num_classes.value_or(highest + 1);
-  return {};
-}
-
-}  // namespace
 
 Checked<void> check_present(const Tensor& tensor) {
   if (tensor.unreadable) return tl::unexpected(*tensor.unreadable);
+  if (tensor.not_copied) return tl::unexpected(*tensor.not_copied);
   if (tensor.data != nullptr || tensor.count() == 0) return {};
   return fail(Code::missing_input, fmt::format("the elements of {} were not sent", tensor.name),
               {{"tensor", tensor.name}});
@@ -82,71 +22,73 @@ std::span<T> RowReader::allocate(std::int64_t count) {
   return *elements;
 }
 
-Checked<std::span<const std::int64_t>> RowReader::load_targets(const Tensor& target, const RowLayout& layout) {
-  if (auto present = check_present(target); !present) return pass_on(present);
-  const std::span targets = allocate<std::int64_t>(layout.count);
-  for (std::int64_t i = 0; i < layout.count; ++i) {
-    const std::int64_t at = layout.first_target + layout.targets.offset(i);
-    if (!is_float(target.dtype)) {
-      targets[i] = load_integer(target.data, target.dtype, at);
-      continue;
-    }
-    // Binary losses take their targets as floats, so whole ones are accepted.
-    const double value = load_real(target.data, target.dtype, at);
-    if (value != std::trunc(value) || std::abs(value) > 0x1p53) {
-      const Shape position = position_of(i, layout.shape);
-      return fail(Code::invalid_operation,
-                  fmt::format("{}{} is {}, but a binary target is 0 or 1", target.name, to_text(position), value),
-                  {{"tensor", target.name}, {"position", position}, {"value", value}});
-    }
-    targets[i] = static_cast<std::int64_t>(value);
-  }
-  return targets;
-}
-
-Checked<std::span<const Row>> RowReader::summarise(const Pass& pass, const RowLayout& layout) {
+Checked<std::span<const Row>> RowReader::summarise(const RowSource& source) {
   for (const Summary& summary : batch_.summaries) {
-    if (summary.pass == pass && std::ssize(summary.rows) == layout.count) return summary.rows;
+    if (summary.pass == source.pass && std::ssize(summary.rows) == source.layout.count) return summary.rows;
   }
-  const Tensor& scores = batch_.tensors[pass.scores];
-  if (auto present = check_present(scores); !present) return pass_on(present);
-  const std::span rows = allocate<Row>(layout.count);
-  RowJob job = row_job(pass, scores, batch_.tensors[pass.target]);
+  if (auto present = check_present(source.scores); !present) return pass_on(present);
+  const std::span rows = allocate<Row>(source.layout.count);
+  RowJob job = row_job(source.pass, source.scores, source.target);
   job.rows = rows.data();
   run_on_host(job);
   return rows;
 }
 
-Checked<ScoredRows> RowReader::compute(const Pass& pass, double threshold, const RowLayout& layout) {
-  const auto targets = load_targets(batch_.tensors[pass.target], layout);
-  if (!targets) return pass_on(targets);
-  if (pass.multiclass()) {
-    return summarise(pass, layout).map([&](auto rows) { return ScoredRows{rows, *targets, layout.classes, false}; });
+Checked<ScoredRows> RowReader::compute(const MetricSpec& metric, const RowSource& source) {
+  const Form form = source.pass.form;
+  const std::int64_t classes = source.layout.classes;
+  const std::span targets = allocate<std::int64_t>(source.layout.count * source.labels());
+  if (form == Form::soft) {
+    const std::span rows = allocate<Row>(std::ssize(targets));
+    return read_soft_rows(source, *metric.ignore_index, targets, rows).map([&] {
+      return ScoredRows{rows, targets, classes};
+    });
   }
-  const Tensor& scores = batch_.tensors[pass.scores];
-  if (auto present = check_present(scores); !present) return pass_on(present);
-  const std::span rows = allocate<Row>(layout.count);
-  for (std::int64_t i = 0; i < layout.count; ++i) {
-    const std::int64_t at = layout.scores.offset(i);
-    rows[i] = pass.role == Role::pred
-                  ? predicted_row(load_integer(scores.data, scores.dtype, at), (*targets)[i])
-                  : binary_row(load_real(scores.data, scores.dtype, at), pass.role, threshold, (*targets)[i]);
+  if (auto loaded = read_targets(source, targets); !loaded) return pass_on(loaded);
+  if (form == Form::multiclass) {
+    return summarise(source).map([&](auto rows) { return ScoredRows{rows, targets, classes}; });
   }
-  return ScoredRows{rows, *targets, 2, pass.role != Role::pred};
+  const std::span rows = allocate<Row>(std::ssize(targets));
+  read_single_scores(source, metric.threshold, targets, rows);
+  if (form == Form::predicted) return ScoredRows{rows, targets};  // check_bounds counts the classes
+  return ScoredRows{rows, targets, 2, form == Form::binary ? Task::binary : Task::multilabel, source.labels()};
 }
 
-Checked<ScoredRows> RowReader::read(const MetricSpec& metric, const Pass& pass) {
-  const RowLayout layout = lay_out_rows(pass, batch_.tensors[pass.scores], batch_.tensors[pass.target]);
-  auto done = std::ranges::find_if(done_, [&](const Done& one) {
-    return one.pass == pass && (pass.multiclass() || one.threshold == metric.threshold);
-  });
-  if (done == done_.end()) {
-    const auto computed = compute(pass, metric.threshold, layout);
-    if (!computed) return computed;
-    done = done_.insert(done, {pass, metric.threshold, *computed});
+Checked<ScoredRows> RowReader::shared_rows(const MetricSpec& metric, const RowSource& source) {
+  for (const Done& done : scored_) {
+    const bool alike = done.metric->threshold == metric.threshold && done.metric->ignore_index == metric.ignore_index;
+    if (done.pass == source.pass && (done.pass.multiclass() || alike)) return done.rows;
   }
-  ScoredRows rows = done->rows;
-  return check_bounds(rows, metric, pass, layout, batch_).map([&] { return rows; });
+  const auto rows = compute(metric, source);
+  if (rows) scored_.push_back({source.pass, &metric, *rows});
+  return rows;
+}
+
+Checked<ScoredRows> RowReader::with_log_odds(const MetricSpec& metric, const RowSource& source, ScoredRows rows) {
+  for (const Done& done : ranked_) {
+    if (done.pass == source.pass && done.metric->ignore_index == metric.ignore_index) return done.rows;
+  }
+  const std::span log_odds = allocate<double>(source.layout.count * source.layout.classes);
+  if (auto read = read_log_odds(source, rows, *metric.ignore_index, log_odds); !read) return pass_on(read);
+  rows.log_odds = log_odds;
+  ranked_.push_back({source.pass, &metric, rows});
+  return rows;
+}
+
+Checked<MetricInput> RowReader::read(const MetricSpec& metric, const Pass& pass) {
+  const Tensor& scores = batch_.tensors[pass.scores];
+  const Tensor& target = batch_.tensors[pass.target];
+  auto present = check_present(target);
+  if (present && !is_summarised(metric, pass)) present = check_present(scores);
+  if (!present) return pass_on(present);
+  if (pass.form == Form::whole) return TensorPair{Elements(scores), Elements(target)};
+
+  const RowSource source(pass, batch_.tensors);
+  auto rows = shared_rows(metric, source);
+  if (!rows) return pass_on(rows);
+  if (auto bounded = check_bounds(metric, source, *rows); !bounded) return pass_on(bounded);
+  if (family_of(metric.kind) == Family::ranking) rows = with_log_odds(metric, source, *rows);
+  return rows.map([](const ScoredRows& read) { return MetricInput(read); });
 }
 
 }  // namespace sw

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/event.hpp"
+#include "pipeline/row_source.hpp"
 
 namespace sw {
 
@@ -10,25 +11,28 @@ class RowReader {
   /// What the rows point to is added to `scratch`.
   RowReader(const Batch& batch, std::vector<std::shared_ptr<const void>>& scratch) : batch_(batch), scratch_(scratch) {}
 
-  Checked<ScoredRows> read(const MetricSpec& metric, const Pass& pass);
+  Checked<MetricInput> read(const MetricSpec& metric, const Pass& pass);
 
  private:
+  /// Work that `metric` was the first to ask for.
   struct Done {
     Pass pass;
-    double threshold;
+    const MetricSpec* metric;
     ScoredRows rows;
   };
 
   template <class T>
   std::span<T> allocate(std::int64_t count);
 
-  Checked<ScoredRows> compute(const Pass& pass, double threshold, const RowLayout& layout);
-  Checked<std::span<const std::int64_t>> load_targets(const Tensor& target, const RowLayout& layout);
-  Checked<std::span<const Row>> summarise(const Pass& pass, const RowLayout& layout);
+  Checked<ScoredRows> shared_rows(const MetricSpec& metric, const RowSource& source);
+  Checked<ScoredRows> with_log_odds(const MetricSpec& metric, const RowSource& source, ScoredRows rows);
+  Checked<ScoredRows> compute(const MetricSpec& metric, const RowSource& source);
+  Checked<std::span<const Row>> summarise(const RowSource& source);
 
   const Batch& batch_;
   std::vector<std::shared_ptr<const void>>& scratch_;
-  std::vector<Done> done_;
+  std::vector<Done> scored_;
+  std::vector<Done> ranked_;
 };
 
 /// Fails for a tensor whose elements did not reach the sidecar.

@@ -3,6 +3,26 @@
 #include <fmt/format.h>
 
 namespace sw {
+namespace {
+
+/// The name of a number that belongs to a metric's value.
+std::string part_name(const MetricSpec& metric, std::string_view part) {
+  return fmt::format("{}.{}", metric.name, part);
+}
+
+/// A step's points are single numbers, so an object is taken apart.
+void add_points(const MetricSpec& metric, const Accumulator& state, StepValues& step) {
+  if (metric.gives_array()) return;
+  const Value value = state.value();
+  if (const auto* number = std::get_if<double>(&value)) step.values.emplace_back(metric.name, *number);
+  if (const auto* stats = std::get_if<Stats>(&value)) {
+    stats->for_each(
+        [&](const char* part, double number) { step.values.emplace_back(part_name(metric, part), number); });
+  }
+  if (const auto bound = state.error_bound()) step.values.emplace_back(part_name(metric, "error_bound"), *bound);
+}
+
+}  // namespace
 
 Tally::Tally(std::span<const MetricSpec> metrics, std::string split, int rank)
     : specs_(metrics), step_{.split = std::move(split), .rank = rank} {
@@ -17,7 +37,7 @@ void Tally::add(Event& event, const Batch& batch) {
   step_.time = event.origin.time;
 
   for (const Reading& reading : event.readings) {
-    metrics_[reading.metric].step->update(reading.rows);
+    metrics_[reading.metric].step->update(reading.input);
     metrics_[reading.metric].in_step = true;
   }
   for (const Scalar& scalar : batch.scalars) {
@@ -47,9 +67,7 @@ std::optional<StepValues> Tally::open_step() const {
   step.values.reserve(scalars_in_step_.size() + metrics_.size());
   for (const auto* scalar : scalars_in_step_) step.values.emplace_back(scalar->first, *scalar->second.step.value());
   for (std::size_t i = 0; i < metrics_.size(); ++i) {
-    if (!metrics_[i].in_step) continue;
-    const Value value = metrics_[i].step->value();
-    if (const auto* number = std::get_if<double>(&value)) step.values.emplace_back(specs_[i].name, *number);
+    if (metrics_[i].in_step) add_points(specs_[i], *metrics_[i].step, step);
   }
   return step;
 }
@@ -81,12 +99,11 @@ void Tally::merge(const Tally& other) {
 EpochValues Tally::total(const std::vector<std::string>& also_missing) const {
   EpochValues epoch{.split = step_.split};
   for (std::size_t i = 0; i < metrics_.size(); ++i) {
-    if (specs_[i].applies_to(step_.split)) epoch.values[specs_[i].name] = metrics_[i].total->value();
+    if (!specs_[i].applies_to(step_.split)) continue;
+    epoch.values[specs_[i].name] = metrics_[i].total->value();
+    if (const auto bound = metrics_[i].total->error_bound()) epoch.values[part_name(specs_[i], "error_bound")] = *bound;
   }
-  for (const auto& [name, scalar] : scalars_) {
-    const auto mean = scalar.total.value();
-    epoch.values[name] = mean ? Value(*mean) : Value();
-  }
+  for (const auto& [name, scalar] : scalars_) epoch.values[name] = number_or_undefined(scalar.total.value());
   for (const auto& [name, gap] : gaps_) {
     if (name) epoch.values.try_emplace(*name);
   }

@@ -26,6 +26,12 @@ class Tally {
   /// Adds all of `other`, its open step included, to this total.
   void merge(const Tally& other);
 
+  /// All of this tally, its open step included, with no digit lost. The bytes are not text.
+  [[nodiscard]] std::string save() const;
+
+  /// As `merge`, for what a tally of the same split and metrics saved. Any other bytes fail, and change nothing.
+  Checked<void> merge_saved(std::string_view bytes);
+
   /// The total. `also_missing` are reasons, such as an absent rank, that touch every value.
   [[nodiscard]] EpochValues total(const std::vector<std::string>& also_missing) const;
 

@@ -17,8 +17,9 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A block is widened once and then read from the first-level cache. Its sum is short, so single precision is enough.
+// A block is widened once and then read from the first-level cache.
 constexpr int block_size = 2048;
+constexpr int longest_float_sum = 128;  // for each lane, so that rounding cannot build up in the confidence
 constexpr int widest_vector = 16;
 
 using Floats = hn::CappedTag<float, widest_vector>;
@@ -86,16 +87,20 @@ void add_block(Partial<double>& partial, Block& block, int first, int count, con
 
   // Below this, exp is under the rounding of the sum, which holds a 1; and denormal results would be slow.
   const auto negligible = hn::Set(tag, -80.0F);
-  auto sums = hn::Zero(tag);
-  for (int i = 0; i < count; i += lanes) {
-    sums = hn::Add(sums, hn::Exp(tag, hn::Max(hn::Sub(hn::Load(tag, scores + i), tops), negligible)));
+  double sum = 0;
+  for (int i = 0; i < count;) {
+    auto sums = hn::Zero(tag);
+    for (const int end = std::min(count, i + longest_float_sum * lanes); i < end; i += lanes) {
+      sums = hn::Add(sums, hn::Exp(tag, hn::Max(hn::Sub(hn::Load(tag, scores + i), tops), negligible)));
+    }
+    sum += hn::GetLane(hn::SumOfLanes(tag, sums));
   }
   int argmax = 0;
   if (top > partial.top) {  // blocks come in rising order, so a tie leaves the argmax where it is
     while (hn::AllFalse(tag, hn::Eq(hn::Load(tag, scores + argmax), tops))) argmax += lanes;
     while (scores[argmax] != top) ++argmax;
   }
-  partial.merge({top, hn::GetLane(hn::SumOfLanes(tag, sums)), first + argmax, static_cast<std::int32_t>(before)});
+  partial.merge({top, sum, first + argmax, static_cast<std::int32_t>(before)});
 }
 
 void summarise_rows(const RowJob& job) {

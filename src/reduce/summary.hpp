@@ -46,11 +46,19 @@ struct Partial {
   }
 
   [[nodiscard]] SW_HOST_DEVICE Row finish(const Own<Real>& own, bool probs) const {
-    if (std::isnan(rest) || std::isnan(own.score)) return {NAN, Row::no_class, Row::no_rank};
+    if (std::isnan(rest) || std::isnan(own.score)) return {NAN, NAN, Row::no_class, Row::no_rank};
     const std::int32_t best = rank == 0 ? own.index : argmax;
-    if (probs) return {-std::log(own.score), best, rank};
+    const auto row = [&](Real nll, Real confidence) {
+      return Row{static_cast<float>(nll), static_cast<float>(confidence), best, rank};
+    };
+    if (probs) return row(-std::log(own.score), rank == 0 ? own.score : top);
     const Real behind = top - own.score;
-    return {behind > 0 ? behind + std::log(rest + std::exp(-behind)) : std::log1p(rest * std::exp(behind)), best, rank};
+    if (behind > 0) {
+      const Real all = rest + std::exp(-behind);
+      return row(behind + std::log(all), 1 / all);
+    }
+    const Real others = rest * std::exp(behind);
+    return row(std::log1p(others), 1 / (1 + others));
   }
 };
 
@@ -79,7 +87,7 @@ struct RowJob {
   }
 };
 
-SW_HOST_DEVICE constexpr Row unread_row() { return {0, Row::no_class, Row::no_rank}; }
+SW_HOST_DEVICE constexpr Row unread_row() { return {0, 0, Row::no_class, Row::no_rank}; }
 
 /// Adds the classes `first`, `first + step` and so on, up to `end`.
 template <class Real>

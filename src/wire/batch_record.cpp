@@ -1,7 +1,7 @@
 #include "wire/batch_record.hpp"
 
+#include "core/bytes.hpp"
 #include "core/split.hpp"
-#include "wire/bytes.hpp"
 
 namespace sw {
 namespace {
@@ -32,6 +32,7 @@ void transfer(Io& io, Of& batch, CargoOf& cargo) {
   io.each(batch.tensors, [&](auto& tensor) {
     io(tensor.name, tensor.dtype, tensor.gpu, tensor.shape, tensor.strides);
     io.maybe(tensor.unreadable, [&](auto& cause) { transfer_cause(io, cause); });
+    io.maybe(tensor.not_copied, [&](auto& cause) { transfer_cause(io, cause); });
   });
   io.each(cargo.copies, [&](auto& copy) { io(copy.tensor, copy.at); });
   io.each(cargo.summaries, [&](auto& rows) {

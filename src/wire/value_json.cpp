@@ -3,19 +3,53 @@
 #include <nlohmann/json.hpp>
 
 namespace sw {
+namespace {
+
+Json encode_number(const std::optional<double>& number) { return number ? number_to_json(*number) : Json(); }
+
+Matrix decode_matrix(const Json& json) {
+  Matrix matrix;
+  for (const Json& row : json) {
+    auto& counts = matrix.emplace_back();
+    for (const Json& count : row) counts.push_back(integer_from_json(count).value_or(0));
+  }
+  return matrix;
+}
+
+Stats decode_stats(const Json& json) {
+  const auto number = [&](const char* key) { return number_from_json(json.value(key, Json())); };
+  return {number("min"), number("max"), number("mean"), number("norm").value_or(0),
+          integer_from_json(json.value("non_finite", Json())).value_or(0)};
+}
+
+}  // namespace
 
 Json encode(const Value& value) {
-  if (const auto* number = std::get_if<double>(&value)) return number_to_json(*number);
-  const auto* classes = std::get_if<PerClass>(&value);
-  if (classes == nullptr) return nullptr;
-  Json array = Json::array();
-  for (const auto& one : *classes) array.push_back(one ? number_to_json(*one) : Json());
-  return array;
+  return std::visit(Overloaded{
+                        [](std::monostate) { return Json(); },
+                        [](double number) { return number_to_json(number); },
+                        [](const PerClass& classes) {
+                          Json array = Json::array();
+                          for (const auto& one : classes) array.push_back(encode_number(one));
+                          return array;
+                        },
+                        [](const Matrix& matrix) { return Json(matrix); },
+                        [](const Stats& stats) {
+                          return Json{{"min", encode_number(stats.min)},
+                                      {"max", encode_number(stats.max)},
+                                      {"mean", encode_number(stats.mean)},
+                                      {"norm", number_to_json(stats.norm)},
+                                      {"non_finite", stats.non_finite}};
+                        },
+                    },
+                    value);
 }
 
 Value decode_value(const Json& json) {
   if (const auto number = number_from_json(json)) return *number;
+  if (json.is_object()) return decode_stats(json);
   if (!json.is_array()) return {};
+  if (!json.empty() && json.front().is_array()) return decode_matrix(json);
   PerClass classes;
   for (const Json& element : json) classes.push_back(number_from_json(element));
   return classes;

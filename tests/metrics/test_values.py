@@ -17,7 +17,8 @@ def test_known_traps(sidecar, case):
         client.send("batch", split="valid", **batch)
     ended = client.end_split("valid")
     assert ended["error"] is None
-    assert ended["values"][case["value"]] == pytest.approx(case["want"], rel=1e-5)
+    want = case["want"]
+    assert ended["values"][case["value"]] == (None if want is None else pytest.approx(want, rel=1e-5))
 
 
 @pytest.mark.parametrize("classes", [2, 7, 10, 300])
@@ -66,7 +67,7 @@ def test_binary_scores(sidecar, name, shape):
         ({"kind": "accuracy", "inputs": {"logits": "aux"}}, {"probs": [[1, 0]], "target": [1]}, None),
         ({"kind": "cross_entropy"}, {"probs": [[0.25, 0.75]], "target": [0]}, pytest.approx(math.log(4))),
         ({"kind": "cross_entropy"}, {"logits": [["-Infinity", 0]], "target": [0]}, "Infinity"),
-        ({"kind": "cross_entropy"}, {"logits": [[40, 0]], "target": [0]}, pytest.approx(math.exp(-40), abs=0)),
+        ({"kind": "cross_entropy"}, {"logits": [[40, 0]], "target": [0]}, pytest.approx(math.exp(-40), 1e-6, 0)),
         ({"kind": "recall", "average": "none", "num_classes": 3}, {"pred": [0, 0], "target": [0, 1]}, [1, 0, None]),
         ({"kind": "precision"}, {"logits": [["NaN", 0], [1, 0]], "target": [0, 0]}, 1),
         ({"kind": "recall"}, {"logits": [["NaN", 0], [1, 0]], "target": [0, 0]}, 0.5),

@@ -11,9 +11,11 @@ namespace {
 
 bool same(const Row& got, const Row& want) {
   // Below 1e-30, a loss is as good as 0 in single precision.
-  const bool near = got.nll == want.nll || std::abs(got.nll - want.nll) <= 1e-6 * want.nll + 1e-30 ||
-                    (std::isnan(got.nll) && std::isnan(want.nll));
-  return near && got.argmax == want.argmax && got.rank == want.rank;
+  const auto near = [](double one, double other, double relative) {
+    return one == other || std::abs(one - other) <= relative * other + 1e-30 || (std::isnan(one) && std::isnan(other));
+  };
+  return near(got.nll, want.nll, 1e-6) && near(got.confidence, want.confidence, 1e-5) && got.argmax == want.argmax &&
+         got.rank == want.rank;
 }
 
 /// `mask` keeps only some bits of each element, which decides how common ties, NaN and infinities are.

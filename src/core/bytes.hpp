@@ -1,5 +1,5 @@
-// The binary encoding of a record's description. ByteWriter and ByteReader take the same calls, so one function can
-// describe a layout for both. The reader checks every length and every enumeration.
+// The binary encoding of ring records and saved metric states. ByteWriter and ByteReader take the same calls, so one
+// function can describe a layout for both. The reader checks every length and every enumeration.
 #pragma once
 
 #include <cstring>
@@ -26,6 +26,13 @@ class ByteWriter {
   void each(const List& list, Transfer transfer) {
     put(static_cast<std::uint32_t>(list.size()));
     for (const auto& element : list) transfer(element);
+  }
+
+  /// Structures of numbers without padding, however many.
+  template <class Plain>
+  void array(const std::vector<Plain>& list) {
+    put(static_cast<std::uint64_t>(list.size()));
+    if (!list.empty()) into_.append(reinterpret_cast<const char*>(list.data()), list.size() * sizeof(Plain));
   }
 
   template <class T, class Transfer>
@@ -78,12 +85,23 @@ class ByteReader {
 
   template <class List, class Transfer>
   void each(List& list, Transfer transfer) {
-    constexpr std::size_t longest = 65536;
+    constexpr std::size_t longest = 4 * limits::scalars_per_split;
     std::uint32_t count = 0;
     get(count);
     valid_ = valid_ && count <= std::min({list.max_size(), bytes_.size(), longest});
     if (valid_) list.resize(count);
     for (auto& element : list) transfer(element);
+  }
+
+  template <class Plain>
+    requires std::is_trivially_copyable_v<Plain>
+  void array(std::vector<Plain>& list) {
+    std::uint64_t count = 0;
+    get(count);
+    valid_ = valid_ && count <= bytes_.size() / sizeof(Plain);
+    if (!valid_ || count == 0) return;
+    list.resize(count);
+    std::memcpy(list.data(), take(count * sizeof(Plain)).data(), count * sizeof(Plain));
   }
 
   template <class T, class Transfer>

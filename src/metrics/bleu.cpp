@@ -1,0 +1,88 @@
+// bleu: corpus BLEU, from n-gram counts summed over all rows.
+#include <cmath>
+#include <iterator>
+
+#include "metrics/accumulator_of.hpp"
+#include "metrics/families.hpp"
+#include "metrics/sequences.hpp"
+
+namespace sw {
+namespace {
+
+using Gram = std::span<const std::int64_t>;
+
+bool comes_before(Gram one, Gram other) { return std::ranges::lexicographical_compare(one, other); }
+
+std::vector<Gram> sorted_grams(const Tokens& tokens, std::size_t length) {
+  std::vector<Gram> grams;
+  for (std::size_t i = 0; i + length <= tokens.size(); ++i) grams.push_back(Gram(tokens).subspan(i, length));
+  std::ranges::sort(grams, comes_before);
+  return grams;
+}
+
+struct Order {
+  std::int64_t matched = 0;  // each n-gram at most as often as the target has it
+  std::int64_t predicted = 0;
+
+  void merge(const Order& other) {
+    matched += other.matched;
+    predicted += other.predicted;
+  }
+};
+
+struct Bleu {
+  using Input = TensorPair;
+
+  std::vector<Order> orders;
+  std::int64_t target_tokens = 0;
+
+  void update(const MetricSpec& metric, const TensorPair& batch) {
+    widen(orders, metric.max_order);
+    for_each_sequence(metric, batch, [&](const Tokens& pred, const Tokens& target) {
+      target_tokens += std::ssize(target);
+      for (std::size_t i = 0; i < orders.size(); ++i) {
+        const std::vector<Gram> predicted = sorted_grams(pred, i + 1);
+        std::vector<Gram> matched;
+        std::ranges::set_intersection(predicted, sorted_grams(target, i + 1), std::back_inserter(matched),
+                                      comes_before);
+        orders[i].merge({std::ssize(matched), std::ssize(predicted)});
+      }
+    });
+  }
+
+  void merge(const MetricSpec& /*metric*/, const Bleu& other) {
+    merge_each(orders, other.orders);
+    target_tokens += other.target_tokens;
+  }
+
+  [[nodiscard]] Value value(const MetricSpec& metric) const {
+    if (orders.empty() || target_tokens == 0) return {};
+    if (orders[0].matched == 0) return 0.0;
+    double log_precisions = 0;
+    double halved = 1;
+    for (std::size_t i = 0; i < orders.size(); ++i) {
+      const double added = metric.smoothing == Smoothing::add_k && i > 0 ? 1 : 0;
+      const double predicted = static_cast<double>(orders[i].predicted) + added;
+      double matched = static_cast<double>(orders[i].matched) + added;
+      if (matched == 0 && metric.smoothing == Smoothing::exp) matched = halved /= 2;
+      if (matched == 0 && metric.smoothing == Smoothing::floor) matched = 0.1;
+      if (matched == 0 || predicted == 0) return 0.0;
+      log_precisions += std::log(matched / predicted);
+    }
+    const double brevity = 1 - static_cast<double>(target_tokens) / static_cast<double>(orders[0].predicted);
+    return std::exp(std::min(brevity, 0.0) + log_precisions / static_cast<double>(orders.size()));
+  }
+
+  static void transfer(auto& io, auto& state) {
+    io(state.target_tokens);
+    io.array(state.orders);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Accumulator> make_bleu(const MetricSpec& metric) {
+  return std::make_unique<AccumulatorOf<Bleu>>(metric);
+}
+
+}  // namespace sw

@@ -1,0 +1,29 @@
+// The macro or weighted average of the classes' scores.
+#pragma once
+
+#include "core/metric_spec.hpp"
+#include "core/value.hpp"
+#include "metrics/pairwise_sum.hpp"
+
+namespace sw {
+
+/// A class without a score is left out. `targets_of(index)` counts a class's targets.
+template <class TargetsOf>
+std::optional<double> class_mean(const PerClass& scores, Average average, TargetsOf targets_of) {
+  std::vector<double> terms;
+  double total = 0;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    if (!scores[i]) continue;
+    const double weight = average == Average::weighted ? static_cast<double>(targets_of(i)) : 1;
+    terms.push_back(*scores[i] * weight);
+    total += weight;
+  }
+  return total > 0 ? std::optional(pairwise_sum(terms) / total) : std::nullopt;
+}
+
+/// A label's index is no value of the target, so `ignore_index` never leaves a label out.
+inline bool is_ignored_class(const MetricSpec& metric, std::size_t index) {
+  return metric.task != Task::multilabel && static_cast<std::int64_t>(index) == metric.ignore_index;
+}
+
+}  // namespace sw

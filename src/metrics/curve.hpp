@@ -1,0 +1,54 @@
+// One class's scores in order, with the positives and negatives at each: all that a ranking metric needs.
+//
+// It is exact while it holds at most `capacity` distinct scores. Past that it drops the lowest bits of every score, as
+// few as make them fit. How many that is depends only on the set of scores, so the sketch too comes out the same for
+// any order and any merging.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace sw {
+
+class Curve {
+ public:
+  struct Area {
+    double value = 0;
+    double error_bound = 0;  // for any order of the scores that were pooled
+  };
+
+  /// `score` is no NaN. `capacity` is at least 2, and never rises from call to call.
+  void add(double score, bool positive, std::size_t capacity);
+  void merge(const Curve& other, std::size_t capacity);
+
+  /// Puts what was added in order, which changes no result. The calls below need it.
+  void settle(std::size_t capacity) const;
+
+  [[nodiscard]] bool exact() const { return dropped_bits_ == 0; }
+  [[nodiscard]] std::int64_t positives() const;
+  [[nodiscard]] std::optional<Area> under_roc() const;
+  [[nodiscard]] std::optional<Area> under_precision_recall() const;
+
+  [[nodiscard]] bool well_formed() const { return dropped_bits_ < 64; }
+
+  static void transfer(auto& io, auto& curve) {
+    io(curve.dropped_bits_);
+    io.array(curve.levels_);
+  }
+
+ private:
+  struct Level {
+    std::uint64_t key = 0;  // rises as the score falls
+    std::int64_t positives = 0;
+    std::int64_t negatives = 0;
+  };
+
+  void pool_equal_keys() const;
+
+  mutable std::vector<Level> levels_;
+  mutable std::size_t settled_ = 0;  // how many of the first levels are in order
+  mutable std::uint8_t dropped_bits_ = 0;
+};
+
+}  // namespace sw

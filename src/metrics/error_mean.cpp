@@ -1,0 +1,36 @@
+// The metrics that come from the mean error of all elements: mse, rmse, mae and psnr.
+#include <cmath>
+
+#include "metrics/families.hpp"
+#include "metrics/mean_state.hpp"
+
+namespace sw {
+namespace {
+
+struct ErrorMean : MeanState {
+  using Input = TensorPair;
+
+  void update(const MetricSpec& metric, const TensorPair& batch) {
+    double sum = 0;
+    for (std::int64_t i = 0; i < batch.target.count(); ++i) {
+      const double error = batch.pred.real(i) - batch.target.real(i);
+      sum += metric.kind == Kind::mae ? std::abs(error) : error * error;
+    }
+    mean.merge({sum, static_cast<double>(batch.target.count())});
+  }
+
+  [[nodiscard]] Value value(const MetricSpec& metric) const {
+    const auto error = mean.value();
+    if (!error) return {};
+    if (metric.kind == Kind::psnr) return 10 * std::log10(metric.data_range * metric.data_range / *error);
+    return metric.kind == Kind::rmse ? std::sqrt(*error) : *error;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Accumulator> make_error_mean(const MetricSpec& metric) {
+  return std::make_unique<AccumulatorOf<ErrorMean>>(metric);
+}
+
+}  // namespace sw

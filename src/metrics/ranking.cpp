@@ -1,0 +1,100 @@
+// auroc and average_precision: each class against the rest.
+#include <cmath>
+#include <limits>
+
+#include "metrics/accumulator_of.hpp"
+#include "metrics/class_mean.hpp"
+#include "metrics/curve.hpp"
+#include "metrics/families.hpp"
+
+namespace sw {
+namespace {
+
+/// A NaN is a miss: it ranks on the wrong side of every score.
+double rankable(double log_odds, bool positive) {
+  if (std::isnan(log_odds)) return positive ? -INFINITY : INFINITY;
+  return std::clamp(log_odds, std::numeric_limits<double>::lowest(), std::numeric_limits<double>::max());
+}
+
+struct Ranking {
+  using Input = ScoredRows;
+
+  std::vector<Curve> curves;  // by class, or one for a micro average
+
+  [[nodiscard]] std::size_t capacity(const MetricSpec& metric) const {
+    constexpr std::size_t for_all_classes = std::size_t{1} << 22U;
+    constexpr std::size_t for_one_class = std::size_t{1} << 20U;
+    if (metric.exact_rows) return *metric.exact_rows;
+    return std::min(for_one_class, for_all_classes / std::max<std::size_t>(curves.size(), 1));
+  }
+
+  void update(const MetricSpec& metric, const ScoredRows& batch) {
+    const bool pooled = metric.average == Average::micro;
+    widen(curves, pooled ? 1 : batch.task == Task::multilabel ? batch.labels : batch.classes);
+    const std::size_t room = capacity(metric);
+    const auto add = [&](std::size_t index, double log_odds, bool positive) {
+      if (!is_ignored_class(metric, index))
+        curves[pooled ? 0 : index].add(rankable(log_odds, positive), positive, room);
+    };
+    for (std::size_t i = 0; i < batch.targets.size(); ++i) {
+      const std::int64_t target = batch.targets[i];
+      if (target == metric.ignore_index) continue;
+      if (batch.task == Task::multiclass) {
+        for (std::int64_t c = 0; c < batch.classes; ++c) add(c, batch.log_odds[i * batch.classes + c], c == target);
+        continue;
+      }
+      const bool binary = batch.task == Task::binary;
+      add(binary ? 1 : i % batch.labels, batch.log_odds[i], target == 1);
+      if (binary && metric.average == Average::none) add(0, -batch.log_odds[i], target == 0);
+    }
+  }
+
+  void merge(const MetricSpec& metric, const Ranking& other) {
+    widen(curves, other.curves.size());
+    for (std::size_t i = 0; i < other.curves.size(); ++i) curves[i].merge(other.curves[i], capacity(metric));
+  }
+
+  [[nodiscard]] PerClass each_class(const MetricSpec& metric, double Curve::Area::* part) const {
+    PerClass parts;
+    for (const Curve& curve : curves) {
+      curve.settle(capacity(metric));
+      const auto area = metric.kind == Kind::auroc ? curve.under_roc() : curve.under_precision_recall();
+      parts.push_back(area ? std::optional(*area.*part) : std::nullopt);
+    }
+    return parts;
+  }
+
+  [[nodiscard]] std::optional<double> mean(const MetricSpec& metric, const PerClass& parts) const {
+    return class_mean(parts, metric.average, [&](std::size_t i) { return curves[i].positives(); });
+  }
+
+  [[nodiscard]] Value value(const MetricSpec& metric) const {
+    PerClass areas = each_class(metric, &Curve::Area::value);
+    if (metric.average != Average::none) return number_or_undefined(mean(metric, areas));
+    const bool defined = std::ranges::any_of(areas, [](const auto& area) { return area.has_value(); });
+    return defined ? Value(std::move(areas)) : Value();
+  }
+
+  [[nodiscard]] std::optional<double> error_bound(const MetricSpec& metric) const {
+    for (const Curve& curve : curves) curve.settle(capacity(metric));
+    if (std::ranges::all_of(curves, &Curve::exact)) return std::nullopt;
+    const PerClass bounds = each_class(metric, &Curve::Area::error_bound);
+    return metric.average == Average::none ? std::ranges::max(bounds) : mean(metric, bounds);
+  }
+
+  [[nodiscard]] bool well_formed(const MetricSpec& metric) const {
+    return std::ssize(curves) <= most_classes(metric.kind) && std::ranges::all_of(curves, &Curve::well_formed);
+  }
+
+  static void transfer(auto& io, auto& state) {
+    io.each(state.curves, [&](auto& curve) { Curve::transfer(io, curve); });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Accumulator> make_ranking(const MetricSpec& metric) {
+  return std::make_unique<AccumulatorOf<Ranking>>(metric);
+}
+
+}  // namespace sw

@@ -1,0 +1,115 @@
+// A tally as bytes, for the way from one node to another: a version, the state, and a CRC-32 of both.
+#include <boost/crc.hpp>
+
+#include "core/bytes.hpp"
+#include "pipeline/tally.hpp"
+
+namespace sw {
+namespace {
+
+constexpr std::uint32_t saved_version = 1;
+
+struct Saved {
+  struct Metric {
+    std::string name;
+    std::string parameters;
+    std::string state;
+  };
+  struct Scalar {
+    std::string name;
+    Mean mean;
+  };
+  struct Gap {
+    std::optional<std::string> name;
+    std::int64_t batches = 0;
+    std::string reason;
+  };
+
+  std::uint32_t version = saved_version;
+  std::string split;
+  std::vector<Metric> metrics;
+  std::vector<Scalar> scalars;
+  std::vector<Gap> gaps;
+
+  static void transfer(auto& io, auto& saved) {
+    io(saved.version, saved.split);
+    io.each(saved.metrics, [&](auto& metric) { io(metric.name, metric.parameters, metric.state); });
+    io.each(saved.scalars, [&](auto& scalar) { io(scalar.name, scalar.mean.sum, scalar.mean.weight); });
+    io.each(saved.gaps, [&](auto& gap) { io(gap.name, gap.batches, gap.reason); });
+  }
+};
+
+/// All that gives a state its meaning.
+std::string parameters_of(const MetricSpec& metric) {
+  std::string bytes;
+  ByteWriter writer(bytes);
+  writer(metric.kind, metric.ignore_index, metric.num_classes, metric.task, metric.exact_rows, metric.pad, metric.k,
+         metric.bins, metric.max_order, metric.threshold, metric.beta, metric.data_range, metric.average,
+         metric.smoothing, metric.shift);
+  return bytes;
+}
+
+std::string checksum_of(std::string_view bytes) {
+  boost::crc_32_type crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  std::string checksum;
+  ByteWriter{checksum}(static_cast<std::uint32_t>(crc.checksum()));
+  return checksum;
+}
+
+tl::unexpected<Cause> fail_saved(std::string_view why, std::source_location check = std::source_location::current()) {
+  return fail(Code::invalid_operation, fmt::format("the saved metric state {}", why), {}, check);
+}
+
+Checked<Saved> load(std::string_view bytes) {
+  const std::string_view body = bytes.substr(0, bytes.size() - std::min(bytes.size(), sizeof(std::uint32_t)));
+  const bool intact = bytes.substr(body.size()) == checksum_of(body);
+  Saved saved;
+  ByteReader reader(intact ? body : std::string_view());
+  Saved::transfer(reader, saved);
+  if (saved.version != saved_version) {
+    return fail_saved(fmt::format("has version {}, expected {}", saved.version, saved_version));
+  }
+  if (!reader.succeeded()) return fail_saved(fmt::format("of {} bytes is damaged", bytes.size()));
+  return saved;
+}
+
+}  // namespace
+
+std::string Tally::save() const {
+  Tally all(specs_, step_.split, step_.rank);
+  all.merge(*this);
+  Saved saved{.split = step_.split};
+  for (std::size_t i = 0; i < specs_.size(); ++i) {
+    saved.metrics.push_back({specs_[i].name, parameters_of(specs_[i]), all.metrics_[i].total->save()});
+  }
+  for (const auto& [name, scalar] : all.scalars_) saved.scalars.push_back({name, scalar.total});
+  for (const auto& [name, gap] : gaps_) saved.gaps.push_back({name, gap.batches, gap.first_reason});
+  std::string bytes;
+  ByteWriter writer(bytes);
+  Saved::transfer(writer, saved);
+  bytes += checksum_of(bytes);
+  return bytes;
+}
+
+Checked<void> Tally::merge_saved(std::string_view bytes) {
+  const auto saved = load(bytes);
+  if (!saved) return pass_on(saved);
+  if (saved->split != step_.split) return fail_saved(fmt::format("is of {}, expected {}", saved->split, step_.split));
+  if (saved->metrics.size() != specs_.size()) {
+    return fail_saved(fmt::format("has {} metrics, expected {}", saved->metrics.size(), specs_.size()));
+  }
+  Tally other(specs_, step_.split, step_.rank);
+  for (std::size_t i = 0; i < specs_.size(); ++i) {
+    const auto& [name, parameters, state] = saved->metrics[i];
+    if (name != specs_[i].name) return fail_saved(fmt::format("has the metric {}, expected {}", name, specs_[i].name));
+    if (parameters != parameters_of(specs_[i])) return fail_saved(fmt::format("has other parameters for {}", name));
+    if (!other.metrics_[i].total->merge_saved(state)) return fail_saved(fmt::format("of {} is damaged", name));
+  }
+  for (const auto& [name, mean] : saved->scalars) other.scalars_[name].total = mean;
+  for (const auto& [name, batches, reason] : saved->gaps) other.note_missing(name, batches, reason);
+  merge(other);
+  return {};
+}
+
+}  // namespace sw

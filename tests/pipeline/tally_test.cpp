@@ -1,0 +1,128 @@
+#include "pipeline/tally.hpp"
+
+#include <doctest/doctest.h>
+
+#include <random>
+
+#include "pipeline/row_reader.hpp"
+
+namespace sw {
+namespace {
+
+template <class T, class Draw>
+Tensor random_tensor(std::string name, Dtype dtype, const Shape& shape, Draw draw) {
+  auto elements = std::make_shared<std::vector<T>>(element_count(shape));
+  std::ranges::generate(*elements, draw);
+  return {.name = std::move(name),
+          .dtype = dtype,
+          .shape = shape,
+          .strides = dense_strides(shape),
+          .data = reinterpret_cast<const std::byte*>(elements->data()),
+          .owner = elements};
+}
+
+std::vector<MetricSpec> every_kind() {
+  std::vector<MetricSpec> metrics;
+  for (const std::string_view name : names_of<Kind>) {
+    metrics.push_back({.kind = *from_name<Kind>(name), .name = std::string(name), .ignore_index = -100});
+  }
+  metrics.push_back({.kind = Kind::auroc, .name = "sketched", .ignore_index = -100, .exact_rows = 16});
+  return metrics;
+}
+
+Batch batch_for(Kind kind, std::mt19937& random) {
+  const auto reals = [&](const char* name, const Shape& shape) {
+    return random_tensor<double>(name, Dtype::f64, shape, [&] { return std::uniform_real_distribution()(random); });
+  };
+  const auto indices = [&](const char* name, const Shape& shape) {
+    return random_tensor<std::int64_t>(name, Dtype::i64, shape, [&] { return random() % 3; });
+  };
+  if (classifies(kind)) return {.tensors = {reals("logits", {40, 3}), indices("target", {40})}};
+  if (family_of(kind) == Family::tokens) return {.tensors = {indices("pred", {4, 20}), indices("target", {4, 17})}};
+  const std::int64_t side = kind == Kind::ms_ssim ? 161 : 12;
+  return {.tensors = {reals("pred", {1, 1, side, side}), reals("target", {1, 1, side, side})}};
+}
+
+/// Two steps, of which the second is still open, and a gap.
+Tally filled(std::span<const MetricSpec> metrics, unsigned seed) {
+  std::mt19937 random(seed);
+  Tally tally(metrics, "valid", 0);
+  for (const std::int64_t step : {1, 2}) {
+    for (std::size_t i = 0; i < metrics.size(); ++i) {
+      Batch batch = batch_for(metrics[i].kind, random);
+      batch.step = step;
+      batch.scalars = {{"loss", 1.0 / (seed + static_cast<double>(step))}};
+      Event event;
+      const Pass pass = *plan_read(metrics[i], batch.tensors).value();
+      event.readings.push_back({i, RowReader(batch, event.scratch).read(metrics[i], pass).value()});
+      tally.add(event, batch);
+    }
+  }
+  tally.note_missing("loss", 2, "the ring was full");
+  return tally;
+}
+
+TEST_CASE("saved tallies merge to the very values that tallies in memory do") {
+  const std::vector<MetricSpec> metrics = every_kind();
+  Tally direct(metrics, "valid", 0);
+  Tally carried(metrics, "valid", 0);
+  for (const unsigned seed : {1, 2}) {
+    const Tally rank = filled(metrics, seed);
+    Tally total(metrics, "valid", 0);
+    total.merge(rank);
+    direct.merge(total);
+    REQUIRE(carried.merge_saved(rank.save()));
+  }
+  REQUIRE(carried.merge_saved(Tally(metrics, "valid", 3).save()));
+
+  const EpochValues got = carried.total({});
+  const EpochValues want = direct.total({});
+  CHECK(got.values.size() == metrics.size() + 2);  // with the loss and the sketch's error bound
+  for (const auto& [name, value] : want.values) {
+    INFO(name);
+    CHECK(!std::holds_alternative<std::monostate>(value));
+    CHECK((got.values.at(name) == value));
+  }
+  CHECK(got.incomplete.at("loss") == "4 batches are missing: the ring was full");
+}
+
+TEST_CASE("bytes that are cut short, changed or of another run are refused and change nothing") {
+  std::vector<MetricSpec> metrics = {every_kind().front(), every_kind().back()};
+  const std::string saved = filled(metrics, 1).save();
+  Tally tally = filled(metrics, 2);
+  const std::string before = tally.save();
+
+  int accepted = 0;
+  for (std::size_t at = 0; at < saved.size(); ++at) {
+    std::string changed = saved;
+    changed[at] = static_cast<char>(changed[at] ^ (1 << (at % 8)));
+    for (const std::string& bytes : {changed, saved.substr(0, at), saved + saved.substr(at)}) {
+      accepted += tally.merge_saved(bytes) ? 1 : 0;
+    }
+  }
+  CHECK(accepted == 0);
+
+  const auto refusal = [&](const Tally& other) {
+    const auto merged = tally.merge_saved(other.save());
+    return merged ? std::string() : merged.error().message;
+  };
+  CHECK(refusal(Tally(metrics, "train", 0)) == "the saved metric state is of train, expected valid");
+  CHECK(refusal(Tally({}, "valid", 0)) == "the saved metric state has 0 metrics, expected 2");
+  std::vector<MetricSpec> others = metrics;
+  others[1].average = Average::micro;
+  CHECK(refusal(filled(others, 1)) == "the saved metric state has other parameters for sketched");
+  CHECK(tally.save() == before);
+}
+
+TEST_CASE("no accumulator takes a state that is cut short") {
+  for (const MetricSpec& metric : every_kind()) {
+    INFO(metric.name);
+    const auto accumulator = make_accumulator(metric);
+    const std::string saved = accumulator->save();
+    CHECK(accumulator->merge_saved(saved));
+    CHECK(!accumulator->merge_saved(std::string_view(saved).substr(1)));
+  }
+}
+
+}  // namespace
+}  // namespace sw
