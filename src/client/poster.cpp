@@ -52,12 +52,13 @@ void Poster::choose_cargo(const Batch& batch) {
     const auto pass = metric.applies_to(batch.split) ? plan_read(metric, batch.tensors) : std::nullopt;
     if (!pass || !*pass) continue;
     const Pass& read = **pass;
-    cargo_.add_copy(read.target, batch.tensors[read.target]);
     if (is_summarised(metric, read)) {
       cargo_.add_summary(read, row_count(read, batch.tensors[read.target]));
     } else {
       cargo_.add_copy(read.scores, batch.tensors[read.scores]);
     }
+    // Last, since the first of two equals is the one to be shed, and the scalars need the target for their weight.
+    cargo_.add_copy(read.target, batch.tensors[read.target]);
   }
   const bool has_scalars =
       !batch.scalars.empty() || std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.shape.empty(); });

@@ -1,0 +1,26 @@
+from harness import BUILD, ROOT
+
+TRAINER = r"""
+#include <cstdio>
+#include <stepwatch/stepwatch.hpp>
+
+int main() {
+  stepwatch::Run run({.name = "r", .metrics = {"confusion_matrix", "stats"}});
+  std::int32_t predicted[] = {1, 1, 0}, actual[] = {1, 0, 0};
+  std::int64_t rows = 3;
+  const DLTensor pred{predicted, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &rows, nullptr, 0};
+  const DLTensor target{actual, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &rows, nullptr, 0};
+  run.train().log({{"pred", pred}, {"target", target}});
+  const stepwatch::Values values = run.train().end();
+  for (const auto& row : values.matrices.at("confusion_matrix")) std::printf("%ld,%ld ", row.at(0), row.at(1));
+  for (const auto& [name, number] : values.objects.at("stats")) std::printf("%s=%.3g ", name.c_str(), number);
+}
+"""
+
+
+def test_matrices_and_objects_reach_the_cpp_client(work):
+    library = BUILD / "lib"
+    flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lstepwatch"]
+    built = work.call("c++", "-x", "c++", "-", "-o", "trainer", *flags, stdin=TRAINER)
+    assert built.returncode == 0, built.stderr
+    assert work.call("./trainer").stdout == "1,1 0,1 max=1 mean=0.667 min=0 non_finite=0 norm=1.41 "
