@@ -26,6 +26,7 @@ Checked<ChildSidecar> ChildSidecar::start(const Config& config, const ConfigFlag
                                      "--name=" + config.run_name,
                                      fmt::format("--diagnostics={}", name_of(config.diagnostics))};
   if (flags.file) arguments.push_back("--config=" + *flags.file);
+  if (flags.prometheus) arguments.push_back("--prometheus=" + *flags.prometheus);
   const int theirs = ends->second.get();
   const auto process = spawn(arguments, {{{theirs, STDIN_FILENO}, {theirs, STDOUT_FILENO}}, true});
   if (!process) return pass_on(process);

@@ -19,7 +19,8 @@ int run_command(const Config& config, const ConfigFlags& flags, const std::vecto
 int post_command(const Config& config, const std::optional<std::string>& file);
 int stop_command(const Config& config, const std::string& run);
 int report_command(const std::filesystem::path& run_dir, bool json, bool check);
-int export_command(const std::filesystem::path& run_dir, ExportFormat format);
+int export_command(const std::filesystem::path& run_dir, PointFilter filter, ExportFormat format);
+int summary_command(const std::vector<std::string>& run_dirs, bool json);
 int doctor_command();
 
 /// Prints `stepwatch: MESSAGE` to stderr, and returns `code`.

@@ -61,6 +61,8 @@ class CommandLine {
     to->add_option("--name", flags_.name, "The run's name, unless the trainer gives one (default: the date and time)")
         ->type_name("RUN");
     to->add_option("--diagnostics", flags_.diagnostics, "off, warn (the default) or info")->type_name("LEVEL");
+    to->add_option("--prometheus", flags_.prometheus, "Serve /metrics on this port, on loopback unless HOST is given")
+        ->type_name("[HOST:]PORT");
   }
 
   void add_run() {
@@ -97,10 +99,19 @@ class CommandLine {
     report->add_flag("--json", json_, "Print it as JSON");
     report->add_flag("--check", check_, "Exit 80 for poison, and 81 for any other failure or a lost run");
 
-    CLI::App* exporter = command("export", "Print every point of a run",
-                                 [this] { return export_command(run_, *from_name<ExportFormat>(format_)); });
+    CLI::App* summary = command("summary", "Print the last, best, lowest and highest value of each series",
+                                [this] { return summary_command(runs_, json_); });
+    summary->add_option("RUN_DIR", runs_, "A run's folder; several are shown side by side")->required();
+    summary->add_flag("--json", json_, "Print it as JSON");
+
+    CLI::App* exporter = command("export", "Print every point of a run", [this] {
+      return export_command(run_, {split_, metric_, from_name<Scope>(scope_)}, *from_name<ExportFormat>(format_));
+    });
     exporter->add_option("RUN_DIR", run_, "The run's folder")->required();
     exporter->add_option("--format", format_, "csv (the default) or jsonl")->check(CLI::IsMember({"csv", "jsonl"}));
+    exporter->add_option("--split", split_, "Only this split's points");
+    exporter->add_option("--metric", metric_, "Only the points of this metric or scalar");
+    exporter->add_option("--scope", scope_, "Only step or only epoch points")->check(CLI::IsMember({"step", "epoch"}));
   }
 
   CLI::App app_{"A metrics sidecar for training loops.", "stepwatch"};
@@ -110,6 +121,10 @@ class CommandLine {
   std::vector<std::string> trainer_;
   std::optional<std::string> file_;
   std::string run_;
+  std::vector<std::string> runs_;
+  std::optional<std::string> split_;
+  std::optional<std::string> metric_;
+  std::string scope_;
   std::string format_ = "csv";
   bool json_ = false;
   bool check_ = false;

@@ -1,10 +1,14 @@
-// `report` and `export`: they read a run's folder, whether or not a sidecar is writing it.
+// `report`, `summary` and `export`: they read a run's folder, whether or not a sidecar is writing it.
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "core/split.hpp"
+#include "store/node_folders.hpp"
 #include "store/report_file.hpp"
 #include "store/schema.hpp"
+#include "store/summary.hpp"
 #include "view/report_text.hpp"
+#include "view/summary_text.hpp"
 
 namespace sw {
 namespace {
@@ -26,9 +30,32 @@ int report_command(const std::filesystem::path& run_dir, bool json, bool check) 
   return status == "failed" || status == "lost" || !(*report)["error"].is_null() ? exit_failed : 0;
 }
 
-int export_command(const std::filesystem::path& run_dir, ExportFormat format) {
-  if (!std::filesystem::exists(run_dir / database_file)) return not_a_run(run_dir, database_file);
-  const auto exported = export_points(run_dir, format, stdout);
+int summary_command(const std::vector<std::string>& run_dirs, bool json) {
+  Json runs = Json::array();
+  for (const std::string& dir : run_dirs) {
+    if (folders_with(dir, database_file).empty()) return not_a_run(dir, database_file);
+    auto series = summarise(dir);
+    if (!series) return complain(series.error().message);
+    // The values are worth showing even if the report is gone.
+    const Json report = read_report(dir).value_or(Json::object());
+    runs.push_back({{"run", report.value("run", dir)},
+                    {"dir", dir},
+                    {"attempt", report.value("attempt", Json())},
+                    {"status", report.value("status", "unknown")},
+                    {"series", std::move(*series)}});
+  }
+  fmt::print("{}", json ? dump({{"runs", runs}}, 2) + '\n' : summary_text(runs));
+  return 0;
+}
+
+int export_command(const std::filesystem::path& run_dir, PointFilter filter, ExportFormat format) {
+  if (folders_with(run_dir, database_file).empty()) return not_a_run(run_dir, database_file);
+  if (filter.split && filter.split != system_split) {
+    const auto split = parse_split(*filter.split);
+    if (!split) return complain(split.error().message, exit_usage);
+    filter.split = *split;
+  }
+  const auto exported = export_points(run_dir, filter, format, stdout);
   return exported ? 0 : complain(exported.error().message);
 }
 

@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "core/unix_socket.hpp"
+#include "server/scrapes.hpp"
 #include "server/serve.hpp"
 
 namespace sw {
@@ -41,11 +42,13 @@ int serve_command(Config config, Lifetime lifetime) {
     return complain(listener.error().message,
                     listener.error().code == Refusal::bad_request ? exit_usage : exit_trouble);
   }
+  auto scrapes = config.prometheus ? listen_for_scrapes(*config.prometheus) : Fd();
+  if (!scrapes) return complain(scrapes.error().message);
   if (lifetime != Lifetime::with_command) listener->advertise(config.dir);
   if (lifetime == Lifetime::until_idle) go_to_background();
   for (const int number : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(number, SIG_IGN);  // the call fails instead
   raise_descriptor_limit();
-  serve(std::move(config), std::move(*listener), lifetime);
+  serve(std::move(config), std::move(*listener), std::move(*scrapes), lifetime);
   return 0;
 }
 

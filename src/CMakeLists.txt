@@ -15,9 +15,12 @@ stepwatch_part(wire USES core)
 stepwatch_part(metrics USES core)
 stepwatch_part(store USES core wire LINKS SQLite::SQLite3)
 stepwatch_part(pipeline USES core cuda reduce metrics store)
-stepwatch_part(server USES core cuda wire store pipeline)
 stepwatch_part(view USES core wire)
+stepwatch_part(server USES core cuda wire store view pipeline)
 stepwatch_part(client USES core cuda reduce wire)
+
+# Highway's AVX-512 code needs constants folded, so this file does not compile unoptimised.
+set_source_files_properties(reduce/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 if(STEPWATCH_HAS_KERNELS)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)

@@ -1,5 +1,6 @@
 // stepwatch._native. python/stepwatch/_native.pyi gives its types.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -17,6 +18,10 @@ NB_MODULE(_native, module) {
     auto split = sw::parse_split(text);
     if (!split) sw::python::raise("InvalidArgument", split.error().message);
     return *split;
+  });
+  module.def("split_of_name", [](const std::string& text) {
+    auto [split, name] = sw::split_of_name(text);
+    return std::pair(std::move(split), std::string(name));
   });
 
   nb::class_<Connection>(module, "Connection")

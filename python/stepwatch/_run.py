@@ -37,7 +37,27 @@ class Values(Mapping[str, Any]):
     incomplete: dict[str, str]
     """For each such value, the reason. The key "*" stands for all of them."""
 
-    def __init__(self, results: Mapping[str, Any]) -> None:
+    epoch: int | None
+    """The split's epoch that has ended. None if the sidecar did not answer."""
+
+    should_stop: bool
+    """What `run.should_stop` was when the split had ended."""
+
+    should_save: bool
+    """True if `keep` wants a checkpoint of this epoch."""
+
+    obsolete_epochs: list[int]
+    """The epochs whose checkpoints `keep` no longer needs, once this one is saved."""
+
+    best_epoch: int | None
+    """The best so far, by the metric of `keep`."""
+
+    def __init__(self, results: Mapping[str, Any], should_stop: bool = False) -> None:
+        self.epoch = results.get("epoch")
+        self.should_stop = should_stop
+        self.should_save = results.get("should_save", False)
+        self.obsolete_epochs = results.get("obsolete_epochs", [])
+        self.best_epoch = results.get("best_epoch")
         self._values: dict[str, Any] = _json.to_value(results["values"])
         self.complete = results["complete"]
         self.incomplete = results["incomplete"]
@@ -73,7 +93,7 @@ class Split:
     def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
         """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
         reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))
-        return Values(_json.loads(reply))
+        return Values(_json.loads(reply), self._connection.should_stop)
 
 
 class TestSplits(Split):

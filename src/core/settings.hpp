@@ -4,16 +4,16 @@
 #include <set>
 
 #include "core/expect.hpp"
-#include "core/metric_spec.hpp"
+#include "core/goals.hpp"
 
 namespace sw {
 
-enum class StopReason : std::uint8_t { requested, non_finite, any_failure, device_poisoned };
+enum class StopReason : std::uint8_t { requested, early_stopping, non_finite, any_failure, device_poisoned };
 template <>
 inline constexpr auto names_of<StopReason> =
-    std::to_array<std::string_view>({"requested", "non_finite", "any_failure", "device_poisoned"});
+    std::to_array<std::string_view>({"requested", "early_stopping", "non_finite", "any_failure", "device_poisoned"});
 
-constexpr bool is_failure(StopReason reason) { return reason != StopReason::requested; }
+constexpr bool is_failure(StopReason reason) { return reason > StopReason::early_stopping; }
 
 struct RunSettings {
   std::vector<MetricSpec> metrics;
@@ -21,6 +21,7 @@ struct RunSettings {
   std::vector<Expectation> expect;
   std::set<StopReason> stop_on;
   std::string metrics_json = "[]";  // as they were written, for the clients
+  Goals goals;                      // as they were stated
 };
 
 /// The settings that a `hello` or a configuration file states.
@@ -30,10 +31,16 @@ struct StatedSettings {
   std::optional<std::vector<Expectation>> expect;
   std::optional<std::set<StopReason>> stop_on;
   std::string metrics_json;
+  Goals goals;
 
   [[nodiscard]] RunSettings over(const RunSettings& base) const {
-    return {metrics.value_or(base.metrics), ignore_index.value_or(base.ignore_index), expect.value_or(base.expect),
-            stop_on.value_or(base.stop_on), metrics ? metrics_json : base.metrics_json};
+    return {metrics.value_or(base.metrics),
+            ignore_index.value_or(base.ignore_index),
+            expect.value_or(base.expect),
+            stop_on.value_or(base.stop_on),
+            metrics ? metrics_json : base.metrics_json,
+            {goals.early_stopping ? goals.early_stopping : base.goals.early_stopping,
+             goals.keep ? goals.keep : base.goals.keep}};
   }
 
   /// The name of a setting that is stated here with another value than it has in `settings`.
@@ -42,8 +49,16 @@ struct StatedSettings {
     if (ignore_index && *ignore_index != settings.ignore_index) return "ignore_index";
     if (expect && *expect != settings.expect) return "expect";
     if (stop_on && *stop_on != settings.stop_on) return "stop_on";
+    if (goals.early_stopping && goals.early_stopping != settings.goals.early_stopping) return "early_stopping settings";
+    if (goals.keep && goals.keep != settings.goals.keep) return "keep settings";
     return std::nullopt;
   }
+};
+
+/// The last train step and epoch that a checkpoint holds.
+struct Resume {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
 };
 
 /// How long the sidecar waits.

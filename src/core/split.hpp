@@ -10,6 +10,9 @@ namespace sw {
 
 inline constexpr std::string_view train_split = "train";
 
+/// Where the sidecar files what it measures itself. No trainer can post to it.
+inline constexpr std::string_view system_split = "system";
+
 /// The canonical spelling: `train`, `valid`, `test` or `test/NAME`.
 Result<std::string> parse_split(std::string_view text);
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,21 @@ struct EpochValues {
   Values values;
   bool complete = true;
   std::map<std::string, std::string> incomplete;  // a reason for each value that lacks something
+};
+
+/// One of those values, as `early_stopping` and `keep` see it.
+struct EpochScore {
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;  // the latest train step
+  std::optional<double> value;
+  bool complete = true;
+};
+
+/// What `keep` tells the trainer at the end of a split.
+struct Keeping {
+  bool should_save = false;
+  std::vector<std::int64_t> obsolete_epochs;  // each was to be saved once, and is named once
+  std::optional<std::int64_t> best_epoch;
 };
 
 }  // namespace sw

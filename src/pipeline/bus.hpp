@@ -29,6 +29,7 @@ class Bus {
   void post(Event event, std::size_t bytes = 0);
 
   [[nodiscard]] bool full() const { return events_ >= most_events || bytes_ >= most_bytes; }
+  [[nodiscard]] std::size_t backlog() const { return events_; }
   [[nodiscard]] bool drained() const { return events_ == 0; }
 
  private:

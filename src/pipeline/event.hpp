@@ -32,6 +32,7 @@ struct Meet {
 struct RankChange {
   RankState state = RankState::running;
   std::optional<std::string> message;
+  std::optional<int> process;  // of a rank that has just connected
 };
 
 /// Time passing, or a place in the order for a barrier or a reply.
@@ -44,6 +45,9 @@ struct Met {
   std::optional<EpochValues> values;  // none for a vote on stopping
   bool to_store = true;               // false for what a rank brings after the deadline
   std::vector<std::shared_ptr<Ticket>> tickets;
+  bool to_judge = true;  // false if every rank was ending, so that nobody would hear a verdict
+  Keeping keeping;
+  std::optional<std::string> early_stop;  // why the run should stop here
 };
 
 struct Event {

@@ -57,7 +57,8 @@ class Metrics final : public Processor {
   }
 
   void conclude(Event& event, Meeting& meeting) {
-    Met& met = event.met.emplace_back(Met{.to_store = !meeting.late, .tickets = std::move(meeting.tickets)});
+    Met& met = event.met.emplace_back(
+        Met{.to_store = !meeting.late, .tickets = std::move(meeting.tickets), .to_judge = !meeting.terms.parting});
     event.checkpoint = true;
     const auto& split = meeting.terms.split;
     if (!split) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <filesystem>
 
 #include "core/diagnostics.hpp"
 #include "core/settings.hpp"
@@ -20,6 +21,10 @@ struct RunContext {
   Diagnostics& diagnostics;
   PointWriter& points;
   const std::atomic<bool>& abandoned;  // after poison: what is not there yet is not waited for
+  Goals goals;                         // completed
+  std::filesystem::path dir;
+  std::optional<Resume> resume;
+  double system_seconds = 0;  // the longest time between samples; 0 for none
 };
 
 class Processor {

@@ -1,5 +1,6 @@
 #include "server/config.hpp"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "core/posix.hpp"
@@ -9,6 +10,19 @@
 
 namespace sw {
 namespace {
+
+constexpr std::string_view endpoint_form = "[HOST:]PORT, with a port from 1 to 65535";
+
+std::optional<Endpoint> parse_endpoint(std::string_view text) {
+  Endpoint endpoint{"127.0.0.1"};
+  if (const auto colon = text.rfind(':'); colon != std::string_view::npos) {
+    const bool bracketed = text.starts_with('[') && text[colon - 1] == ']';  // an IPv6 address
+    if (colon > 0) endpoint.host = bracketed ? text.substr(1, colon - 2) : text.substr(0, colon);
+    text.remove_prefix(colon + 1);
+  }
+  const bool whole = std::from_chars(text.begin(), text.end(), endpoint.port).ptr == text.end();
+  return whole && endpoint.port >= 1 && endpoint.port <= UINT16_MAX ? std::optional(endpoint) : std::nullopt;
+}
 
 Result<Config> read_config_file(const std::string& path) {
   const auto text = read_file(path);
@@ -30,6 +44,12 @@ Result<Config> read_config_file(const std::string& path) {
   read_seconds("end_split_seconds", config.deadlines.end_split_seconds);
   read_seconds("grace_seconds", config.deadlines.grace_seconds);
   read_seconds("kill_seconds", config.deadlines.kill_seconds);
+  read_seconds("system_seconds", config.system_seconds);
+  config.tensorboard = fields["tensorboard"].boolean().value_or(config.tensorboard);
+  if (const Field endpoint = fields["prometheus"]) {
+    config.prometheus = parse_endpoint(endpoint.json().is_string() ? *endpoint.text() : dump(endpoint.json()));
+    if (!config.prometheus) endpoint.must_be(endpoint_form);
+  }
   config.defaults = decode_settings(fields).over({});
   fields.refuse_unknown();
   if (problem) return refuse(problem->code, "{}: {}", path, problem->message);
@@ -56,6 +76,11 @@ Result<Config> load_config(const ConfigFlags& flags) {
       return refuse(Refusal::bad_request, "diagnostics \"{}\" is unknown; {}", *name, suggest(*name, names_of<Level>));
     }
     config->diagnostics = *level;
+  }
+  if (const auto endpoint = given(flags.prometheus, "STEPWATCH_PROMETHEUS")) {
+    config->prometheus = parse_endpoint(*endpoint);
+    if (!config->prometheus)
+      return refuse(Refusal::bad_request, "prometheus must be {}, not \"{}\"", endpoint_form, *endpoint);
   }
   config->run_name = flags.name.value_or(dated_name(wall_now()));
   return check_run_name(config->run_name).map([&] { return std::move(*config); });

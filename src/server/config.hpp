@@ -8,12 +8,20 @@
 
 namespace sw {
 
+struct Endpoint {
+  std::string host;
+  int port = 0;
+};
+
 struct Config {
   std::filesystem::path dir = "runs";
   std::optional<std::filesystem::path> socket;
   std::string run_name;  // for a `hello` that gives none
   Level diagnostics = Level::warn;
   Deadlines deadlines;
+  double system_seconds = 10;  // the longest time between samples of the system series; 0 for none
+  bool tensorboard = true;
+  std::optional<Endpoint> prometheus;
   RunSettings defaults;  // for what a `hello` leaves out
 };
 
@@ -23,6 +31,7 @@ struct ConfigFlags {
   std::optional<std::string> socket;
   std::optional<std::string> name;
   std::optional<std::string> diagnostics;
+  std::optional<std::string> prometheus;
 };
 
 Result<Config> load_config(const ConfigFlags& flags);

@@ -82,7 +82,7 @@ Result<bool> Conversation::handle(message::Hello& hello, const Context& context)
   rank_ = hello.rank;
   ring_ = std::move(ring);
   passed_.clear();
-  Event seated = event({{}, context.arrival}, event::RankChange{RankState::running}, true);
+  Event seated = event({{}, context.arrival}, event::RankChange{RankState::running, {}, peer_.process->id()}, true);
   seated.ticket = ticket(context.id, run_->hello_results(*seat_));
   run_->bus().post(std::move(seated));
   return true;

@@ -6,10 +6,14 @@ namespace sw {
 
 Result<std::shared_ptr<Run>> Registry::start(const std::string& name, const message::Hello& hello) {
   const Config& config = services_.config;
+  const RunSettings settings = hello.settings.over(config.defaults);
+  auto goals = complete_goals(settings.goals, settings.metrics);
+  if (!goals) return pass_on(goals);
   auto attempt = start_attempt(config.dir / name, config.socket.value_or(""));
   if (!attempt) return pass_on(attempt);
   announce_(attempt->dir);
-  return std::make_shared<Run>(name, std::move(*attempt), hello, services_);
+  std::erase_if(ended_, [&](const auto& ended) { return ended.first == name; });
+  return std::make_shared<Run>(name, std::move(*attempt), hello, std::move(*goals), services_);
 }
 
 Result<std::optional<Registry::Admission>> Registry::admit(const message::Hello& hello, const Peer& peer) {
@@ -52,6 +56,22 @@ Result<std::string> Registry::stored_report(const std::optional<std::string>& na
   return dump(*report);
 }
 
+std::vector<RunGauges> Registry::gauges() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<RunGauges> all;
+  all.reserve(ended_.size() + runs_.size());
+  for (const auto& [name, gauges] : ended_) all.push_back(gauges);
+  for (auto& [name, entry] : runs_) all.push_back(entry.run->gauges());
+  return all;
+}
+
+void Registry::remember(const std::string& name, Run& run) {
+  constexpr std::size_t most_remembered = 32;
+  if (!services_.config.prometheus) return;
+  ended_.emplace_back(name, run.gauges());
+  if (ended_.size() > most_remembered) ended_.pop_front();
+}
+
 void Registry::sweep(Instant now) {
   constexpr auto reconnect_window = std::chrono::minutes(1);
   const std::scoped_lock lock(mutex_);
@@ -61,7 +81,9 @@ void Registry::sweep(Instant now) {
     if (activity != Run::Activity::busy && !quiet_since) quiet_since = now;
     // A run that is only waiting for its other ranks to start is kept, however long they take.
     const bool given_up = activity == Run::Activity::lost && now - *quiet_since >= reconnect_window;
-    entry = activity == Run::Activity::over || given_up ? runs_.erase(entry) : std::next(entry);
+    const bool done = activity == Run::Activity::over || given_up;
+    if (done) remember(entry->first, *run);
+    entry = done ? runs_.erase(entry) : std::next(entry);
   }
 }
 

@@ -29,6 +29,9 @@ class Registry {
     return name.value_or(services_.config.run_name);
   }
 
+  /// Of the open runs and the last that have ended, so that a scraper sees how they did.
+  std::vector<RunGauges> gauges();
+
   /// Lets go of runs that are over, and of lost ones to which nobody has come back.
   void sweep(Instant now);
 
@@ -42,11 +45,13 @@ class Registry {
   };
 
   Result<std::shared_ptr<Run>> start(const std::string& name, const message::Hello& hello);
+  void remember(const std::string& name, Run& run);
 
   Services& services_;
   std::function<void(const std::filesystem::path&)> announce_;
   std::mutex mutex_;
   std::map<std::string, Entry> runs_;
+  std::deque<std::pair<std::string, RunGauges>> ended_;  // oldest first; only while there is a Prometheus endpoint
 };
 
 }  // namespace sw

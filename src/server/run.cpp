@@ -20,6 +20,19 @@ std::map<std::string, SplitPosition> positions_for(const message::Hello& hello, 
   return points.positions_at(hello.resume->step).value_or(std::map<std::string, SplitPosition>());
 }
 
+Meanings meanings_of(const RunSettings& settings, const Goals& goals) {
+  Meanings meanings;
+  for (const MetricSpec& metric : settings.metrics) {
+    meanings[metric.name] = {direction_of(metric.kind), std::string(unit_of(metric.kind))};
+  }
+  const auto note = [&](const Goal& goal) {
+    if (goal.direction) meanings[goal.metric].direction = goal.direction;
+  };
+  if (goals.keep) note(goals.keep->goal);
+  if (goals.early_stopping) note(goals.early_stopping->goal);
+  return meanings;
+}
+
 /// Poison outranks any other failure, and a failure outranks a request.
 int weight_of(StopReason reason) {
   return (is_failure(reason) ? 1 : 0) + (reason == StopReason::device_poisoned ? 1 : 0);
@@ -27,21 +40,39 @@ int weight_of(StopReason reason) {
 
 }  // namespace
 
-Run::Run(std::string name, Attempt attempt, const message::Hello& first, Services& services)
+Run::Run(std::string name, Attempt attempt, const message::Hello& first, Goals goals, Services& services)
     : services_(services),
       attempt_(std::move(attempt)),
       settings_(first.settings.over(services.config.defaults)),
       metrics_(with_ignore_index(settings_)),
       diagnostics_(services.config.diagnostics, [this](const std::string& line) { say(line); }),
-      context_{settings_,       metrics_,  services.config.deadlines, first.world_size.value_or(1), diagnostics_,
-               attempt_.points, abandoned_},
+      context_{settings_,
+               metrics_,
+               services.config.deadlines,
+               first.world_size.value_or(1),
+               diagnostics_,
+               attempt_.points,
+               abandoned_,
+               std::move(goals),
+               attempt_.dir,
+               first.resume,
+               services.config.system_seconds},
       resumed_positions_(positions_for(first, attempt_.points)),
       ledger_({.run = std::move(name),
                .attempt = attempt_.points.attempt(),
                .ranks = std::vector<RankReport>(world_size())},
               attempt_.dir, diagnostics_),
+      dashboards_(services.config, attempt_.dir, ledger_, diagnostics_),
       roster_(world_size()),
-      bus_(make_stages(context_), [this](Event& event) { settle(event); }) {}
+      bus_(make_stages(context_), [this](Event& event) { settle(event); }) {
+  attempt_.points.describe(first.resume, meanings_of(settings_, context_.goals));  // no event has been posted yet
+}
+
+RunGauges Run::gauges() {
+  RunGauges gauges = dashboards_.gauges();
+  gauges.backlog = bus_.backlog();
+  return gauges;
+}
 
 Result<Claim> Run::consider(const message::Hello& hello) {
   const std::scoped_lock lock(mutex_);
@@ -163,10 +194,12 @@ void Run::settle(Event& event) {
   }
   for (const Failure& failure : event.failures) record(failure);
   if (event.reported) event.failures.insert(event.failures.begin(), *event.reported);
-  if (event.checkpoint) {
-    note_values(event);
-    save(event);
+  for (const Met& met : event.met) {
+    if (met.early_stop) stop({StopReason::early_stopping, *met.early_stop, std::nullopt, wall_now()});
   }
+  if (event.checkpoint) note_values(event);
+  if (!ended_) dashboards_.take(event);
+  if (event.checkpoint) save(event);
   answer(event);
 }
 
@@ -224,7 +257,8 @@ void Run::answer(const Event& event) {
   for (const Met& met : event.met) {
     // Decided once for all who met, so that every rank stops at the same point.
     const bool should_stop = ledger_.with([](Report& report) { return report.stop.has_value(); });
-    const std::string results = met.values ? split_results(*met.values, should_stop) : sync_stop_results(should_stop);
+    const std::string results =
+        met.values ? split_results(*met.values, met.keeping, should_stop) : sync_stop_results(should_stop);
     for (const auto& ticket : met.tickets) complete(*ticket, results);
   }
   if (!event.ticket || std::holds_alternative<event::Meet>(event.body)) return;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "pipeline/bus.hpp"
-#include "server/config.hpp"
-#include "server/ledger.hpp"
+#include "server/dashboards.hpp"
 #include "server/roster.hpp"
 #include "server/supervisor.hpp"
 #include "store/attempt.hpp"
@@ -19,14 +18,16 @@ struct Services {
 
 class Run {
  public:
-  /// `first` gives the settings; it is not seated yet.
-  Run(std::string name, Attempt attempt, const message::Hello& first, Services& services);
+  /// `first` gives the settings; it is not seated yet. `goals` are those of the settings, completed.
+  Run(std::string name, Attempt attempt, const message::Hello& first, Goals goals, Services& services);
 
   [[nodiscard]] const std::filesystem::path& dir() const { return attempt_.dir; }
   [[nodiscard]] int world_size() const { return context_.world_size; }
   [[nodiscard]] Ledger& ledger() { return ledger_; }
   [[nodiscard]] Bus& bus() { return bus_; }
   [[nodiscard]] Diagnostics& diagnostics() { return diagnostics_; }
+
+  RunGauges gauges();
 
   /// After poison: nothing that is not there yet is waited for.
   [[nodiscard]] bool abandoned() const { return abandoned_; }
@@ -74,6 +75,7 @@ class Run {
   RunContext context_;
   std::map<std::string, SplitPosition> resumed_positions_;
   Ledger ledger_;
+  Dashboards dashboards_;
 
   std::mutex mutex_;  // guards the two below; taken before the ledger's
   Roster roster_;

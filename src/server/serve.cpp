@@ -9,6 +9,7 @@
 #include <boost/asio/strand.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "server/scrapes.hpp"
 #include "server/session.hpp"
 #include "wire/encode.hpp"
 
@@ -35,7 +36,9 @@ class Server {
         lifetime_(lifetime),
         acceptor_(strand_, asio::local::stream_protocol(), listener_.take_socket().release()) {}
 
-  void run() {
+  void run(Fd scrapes) {
+    std::optional<ScrapeServer> scrape_server;
+    if (scrapes) scrape_server.emplace(std::move(scrapes), [this] { return prometheus_text(registry_.gauges()); });
     acceptor_.non_blocking(true);
     signals_.async_wait([this](const boost::system::error_code&, int) { end(RankState::interrupted); });
     spawn(accept());
@@ -159,8 +162,8 @@ class Server {
 
 }  // namespace
 
-void serve(Config config, Listener listener, Lifetime lifetime) {
-  Server(std::move(config), std::move(listener), lifetime).run();
+void serve(Config config, Listener listener, Fd scrapes, Lifetime lifetime) {
+  Server(std::move(config), std::move(listener), lifetime).run(std::move(scrapes));
 }
 
 }  // namespace sw

@@ -13,7 +13,7 @@ enum class Lifetime : std::uint8_t {
 };
 
 /// With a command, it writes the folder of each attempt to stdout, ended by a NUL, after its `ready` line.
-/// `config.socket` is where `listener` listens.
-void serve(Config config, Listener listener, Lifetime lifetime);
+/// `config.socket` is where `listener` listens. `scrapes` is the socket for Prometheus, if there is one.
+void serve(Config config, Listener listener, Fd scrapes, Lifetime lifetime);
 
 }  // namespace sw

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "store/point_reader.hpp"
 #include "wire/encode.hpp"
 
 namespace sw {
@@ -20,7 +19,7 @@ std::string csv_name(std::string_view name) {
   return csv_field(formula ? "'" + std::string(name) : name);
 }
 
-std::string_view scope_of(const Point& point) { return point.rank ? "step" : "epoch"; }
+std::string_view scope_of(const Point& point) { return name_of(point.rank ? Scope::step : Scope::epoch); }
 
 std::string csv_line(const Point& point) {
   const Json value = encode(point.value);
@@ -46,11 +45,13 @@ std::string json_line(const Point& point) {
 
 }  // namespace
 
-Checked<void> export_points(const std::filesystem::path& run_dir, ExportFormat format, std::FILE* out) {
+Checked<void> export_points(const std::filesystem::path& run_dir, const PointFilter& filter, ExportFormat format,
+                            std::FILE* out) {
   const auto put = [&](std::string_view text) { std::ignore = std::fwrite(text.data(), 1, text.size(), out); };
   if (format == ExportFormat::csv) put("split,metric,scope,epoch,step,rank,time,value\n");
-  auto read = for_each_point(
-      run_dir, [&](const Point& point) { put(format == ExportFormat::csv ? csv_line(point) : json_line(point)); });
+  auto read = for_each_point(run_dir, filter, [&](const Point& point) {
+    put(format == ExportFormat::csv ? csv_line(point) : json_line(point));
+  });
   if (std::fflush(out) != 0 || std::ferror(out) != 0) return fail_system("writing the export", errno);
   return read;
 }

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/cause.hpp"
+#include "store/point_reader.hpp"
 
 namespace sw {
 
@@ -12,6 +12,7 @@ enum class ExportFormat : std::uint8_t { csv, jsonl };
 template <>
 inline constexpr auto names_of<ExportFormat> = std::to_array<std::string_view>({"csv", "jsonl"});
 
-Checked<void> export_points(const std::filesystem::path& run_dir, ExportFormat format, std::FILE* out);
+Checked<void> export_points(const std::filesystem::path& run_dir, const PointFilter& filter, ExportFormat format,
+                            std::FILE* out);
 
 }  // namespace sw

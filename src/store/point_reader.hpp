@@ -4,10 +4,21 @@
 #include <filesystem>
 #include <functional>
 
-#include "core/cause.hpp"
 #include "core/values.hpp"
+#include "store/sqlite.hpp"
 
 namespace sw {
+
+enum class Scope : std::uint8_t { step, epoch };
+template <>
+inline constexpr auto names_of<Scope> = std::to_array<std::string_view>({"step", "epoch"});
+
+/// What is left out matches everything.
+struct PointFilter {
+  std::optional<std::string> split;
+  std::optional<std::string> metric;
+  std::optional<Scope> scope;
+};
 
 struct Point {
   std::string_view split;
@@ -20,7 +31,12 @@ struct Point {
   std::optional<std::string> incomplete;
 };
 
-/// Series by series, in bounded memory. It holds no lock while `visit` runs, so a slow reader never stalls a live run.
-Checked<void> for_each_point(const std::filesystem::path& run_dir, const std::function<void(const Point&)>& visit);
+/// Node by node and series by series, in bounded memory. It holds no lock while `visit` runs, so a slow reader never
+/// stalls a live run.
+Checked<void> for_each_point(const std::filesystem::path& run_dir, const PointFilter& filter,
+                             const std::function<void(const Point&)>& visit);
+
+/// One series' epoch points, oldest first and without their split and metric. Throws SqliteError.
+std::vector<Point> read_epochs(Sqlite& database, std::int64_t series);
 
 }  // namespace sw

@@ -40,6 +40,11 @@ Checked<std::map<std::string, SplitPosition>> PointWriter::positions_at(std::int
   return fail_to_write(path_, error);
 }
 
+void PointWriter::describe(const std::optional<Resume>& resume, Meanings meanings) {
+  resume_ = resume;
+  meanings_ = std::move(meanings);
+}
+
 void PointWriter::add(const StepValues& step) {
   Chunks& chunks = chunks_[{step.split, step.rank}];
   for (const auto& [metric, value] : step.values) chunks[metric].push_back(stored(step, value));
@@ -57,13 +62,29 @@ std::int64_t PointWriter::series(const std::string& split, const std::string& me
   return known->second = query.integer(0);
 }
 
-void PointWriter::write_chunks() {
+void PointWriter::write_description() {
+  if (resume_)
+    database_.prepare("INSERT INTO resumes VALUES (?, ?, ?)").with(attempt_, resume_->step, resume_->epoch).step();
+  for (const auto& [metric, meaning] : meanings_) {
+    const std::string_view direction = meaning.direction ? name_of(*meaning.direction) : "";
+    database_.prepare("REPLACE INTO meanings VALUES (?, ?, ?)").with(metric, direction, meaning.unit).step();
+  }
+}
+
+void PointWriter::write_chunks(Trees& trees) {
+  Statement insert_node = database_.prepare("INSERT INTO digests VALUES (?, ?, ?, ?, ?, ?, ?)");
   Statement insert = database_.prepare("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)");
   for (const auto& [owner, chunks] : chunks_) {
     for (const auto& [metric, points] : chunks) {
-      const auto [lowest, highest] = std::ranges::minmax(points, {}, &StoredPoint::step);
+      Digest digest;
+      for (const StoredPoint& point : points) digest.add(point);
       const std::int64_t id = series(owner.first, metric);
-      insert.with(id, attempt_, owner.second, lowest.step, highest.step, std::as_bytes(std::span(points))).step();
+      insert.with(id, attempt_, owner.second, digest.lowest_step, digest.highest_step, std::as_bytes(std::span(points)))
+          .step();
+      for (const DigestNode& node : trees[{id, owner.second}].add(database_.last_row(), digest)) {
+        const auto bytes = std::as_bytes(std::span(&node.digest, 1));
+        insert_node.with(id, attempt_, owner.second, node.level, node.first_chunk, node.last_chunk, bytes).step();
+      }
     }
   }
 }
@@ -98,11 +119,15 @@ void PointWriter::write_epochs() {
 }
 
 Checked<void> PointWriter::commit(std::span<const StepValues> open) try {
+  Trees grown = trees_;  // a rollback must leave them as they are
   database_.transaction([&] {
-    write_chunks();
+    write_description();
+    write_chunks(grown);
     write_open_points(open);
     write_epochs();
   });
+  trees_ = std::move(grown);
+  describe(std::nullopt, {});
   discard_backlog();
   epochs_.clear();
   return {};

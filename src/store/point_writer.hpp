@@ -3,8 +3,9 @@
 
 #include <unordered_map>
 
+#include "core/settings.hpp"
 #include "core/values.hpp"
-#include "store/schema.hpp"
+#include "store/digest.hpp"
 
 namespace sw {
 
@@ -25,6 +26,9 @@ class PointWriter {
   /// For a resume: each split's last end at or before this train step.
   Checked<std::map<std::string, SplitPosition>> positions_at(std::int64_t train_step);
 
+  /// How the attempt started and what its values mean, for the next commit.
+  void describe(const std::optional<Resume>& resume, Meanings meanings);
+
   void add(const StepValues& step);
   void add(const EpochValues& epoch);
 
@@ -40,11 +44,13 @@ class PointWriter {
 
  private:
   using Chunks = std::unordered_map<std::string, std::vector<StoredPoint>>;  // by metric
+  using Trees = std::map<std::pair<std::int64_t, int>, DigestTree>;          // by series and rank
 
   PointWriter(Sqlite database, std::filesystem::path path) : database_(std::move(database)), path_(std::move(path)) {}
 
   std::int64_t series(const std::string& split, const std::string& metric);
-  void write_chunks();
+  void write_description();
+  void write_chunks(Trees& trees);
   void write_open_points(std::span<const StepValues> open);
   void write_epochs();
 
@@ -55,6 +61,9 @@ class PointWriter {
   std::map<std::pair<std::string, int>, Chunks> chunks_;  // by split and rank
   std::vector<EpochValues> epochs_;
   std::size_t backlog_ = 0;
+  Trees trees_;
+  std::optional<Resume> resume_;  // these two until they are written
+  Meanings meanings_;
 };
 
 }  // namespace sw

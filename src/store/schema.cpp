@@ -22,6 +22,16 @@ CREATE TABLE split_ends (
   split_step INTEGER NOT NULL);
 )sql";
 
+// A reader can do without these, and a release that does not know them can go on writing, so the version stays.
+constexpr const char* optional_tables = R"sql(
+CREATE TABLE resumes (attempt INTEGER PRIMARY KEY, step INTEGER NOT NULL, epoch INTEGER NOT NULL);
+CREATE TABLE meanings (metric TEXT PRIMARY KEY, direction TEXT NOT NULL, unit TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE digests (
+  series INTEGER NOT NULL, attempt INTEGER NOT NULL, rank INTEGER NOT NULL, level INTEGER NOT NULL,
+  first_chunk INTEGER NOT NULL, last_chunk INTEGER NOT NULL, digest BLOB NOT NULL,
+  PRIMARY KEY (series, attempt, rank, level, first_chunk)) WITHOUT ROWID;
+)sql";
+
 }  // namespace
 
 Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode) {
@@ -34,13 +44,39 @@ Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode) {
   if (mode == Sqlite::Mode::existing) return database;
   // The rollback journal, not WAL, which is unsafe on network file systems. EXTRA also syncs the journal's removal.
   database.execute("PRAGMA synchronous = EXTRA");
-  if (version == 0) {
+  if (!has_table(database, "digests")) {
     database.transaction([&] {
-      database.execute(tables);
+      if (version == 0) database.execute(tables);
+      database.execute(optional_tables);
       database.execute(fmt::format("PRAGMA user_version = {}", database_version).c_str());
     });
   }
   return database;
+}
+
+bool has_table(Sqlite& database, std::string_view name) {
+  return database.prepare("SELECT 1 FROM sqlite_master WHERE name = ?").with(name).step();
+}
+
+std::vector<StoredSeries> read_series(Sqlite& database) {
+  std::vector<StoredSeries> all;
+  for (Statement rows = database.prepare("SELECT id, split, metric FROM series ORDER BY split, metric"); rows.step();) {
+    all.push_back({rows.integer(0), std::string(rows.bytes(1)), std::string(rows.bytes(2))});
+  }
+  return all;
+}
+
+Meanings read_meanings(Sqlite& database) {
+  Meanings meanings;
+  if (!has_table(database, "meanings")) return meanings;
+  for (Statement rows = database.prepare("SELECT metric, direction, unit FROM meanings"); rows.step();) {
+    meanings[std::string(rows.bytes(0))] = {from_name<Direction>(rows.bytes(1)), std::string(rows.bytes(2))};
+  }
+  return meanings;
+}
+
+tl::unexpected<Cause> fail_to_read(const std::filesystem::path& run_dir, const SqliteError& error) {
+  return fail(Code::system, fmt::format("{} cannot be read: {}", (run_dir / database_file).string(), error.what()));
 }
 
 }  // namespace sw

@@ -1,6 +1,10 @@
 // The format of metrics.db. Every release must open what every earlier one wrote; docs/storage.md describes it.
 #pragma once
 
+#include <cstring>
+#include <map>
+
+#include "core/goals.hpp"
 #include "store/sqlite.hpp"
 
 namespace sw {
@@ -17,7 +21,39 @@ struct StoredPoint {
 };
 static_assert(sizeof(StoredPoint) == 32);
 
+template <class Visit>
+void for_each_stored(std::string_view chunk, Visit visit) {
+  if (chunk.size() % sizeof(StoredPoint) != 0) throw SqliteError("a chunk of points is damaged");
+  for (; !chunk.empty(); chunk.remove_prefix(sizeof(StoredPoint))) {
+    StoredPoint point{};
+    std::memcpy(&point, chunk.data(), sizeof point);
+    visit(point);
+  }
+}
+
+struct StoredSeries {
+  std::int64_t id = 0;
+  std::string split;
+  std::string metric;
+};
+
+/// What the run's settings say of the values that go by one name.
+struct Meaning {
+  std::optional<Direction> direction;
+  std::string unit;
+};
+using Meanings = std::map<std::string, Meaning>;
+
 /// Opens a run's database, making its tables if it is new. Throws for one that a newer release wrote.
 Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode);
+
+/// A database that an earlier release wrote last lacks the tables that were added since.
+bool has_table(Sqlite& database, std::string_view name);
+
+/// By split, then by metric.
+std::vector<StoredSeries> read_series(Sqlite& database);
+Meanings read_meanings(Sqlite& database);
+
+tl::unexpected<Cause> fail_to_read(const std::filesystem::path& run_dir, const SqliteError& error);
 
 }  // namespace sw

@@ -74,6 +74,8 @@ std::int64_t Sqlite::query_integer(const char* sql) {
   return query.step() ? query.integer(0) : 0;
 }
 
+std::int64_t Sqlite::last_row() const { return sqlite3_last_insert_rowid(connection_.get()); }
+
 void Sqlite::roll_back() noexcept { sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
 }  // namespace sw

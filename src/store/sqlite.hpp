@@ -57,6 +57,9 @@ class Sqlite {
   Statement prepare(const char* sql) { return {connection_.get(), sql}; }
   std::int64_t query_integer(const char* sql);
 
+  /// The id of the row that was inserted last.
+  [[nodiscard]] std::int64_t last_row() const;
+
   /// Commits if `work` returns, and rolls back if anything throws.
   template <class Work>
   void transaction(Work work) {

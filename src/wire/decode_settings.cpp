@@ -37,6 +37,29 @@ std::set<StopReason> decode_stop_on(const Field& list) {
   return reasons;
 }
 
+Goal decode_goal(Fields& fields, const Field& metric) {
+  return {fields["split"].split().value_or(""), metric.name().value_or(""), fields["direction"].choice<Direction>()};
+}
+
+EarlyStopping decode_early_stopping(const Field& field) {
+  Fields fields(field);
+  EarlyStopping rule{decode_goal(fields, fields["metric"].required())};
+  rule.patience = fields["patience"].integer(0).value_or(rule.patience);
+  rule.min_delta = fields["min_delta"].number(0, 1e300).value_or(rule.min_delta);
+  rule.warmup = fields["warmup"].integer(0).value_or(rule.warmup);
+  fields.refuse_unknown();
+  return rule;
+}
+
+Keep decode_keep(const Field& field) {
+  Fields fields(field);
+  Keep rule{decode_goal(fields, fields["metric"])};
+  rule.last = fields["last"].integer(0, INT32_MAX).value_or(rule.last);
+  rule.best = fields["best"].integer(0, INT32_MAX);
+  fields.refuse_unknown();
+  return rule;
+}
+
 }  // namespace
 
 StatedSettings decode_settings(Fields& fields) {
@@ -52,6 +75,8 @@ StatedSettings decode_settings(Fields& fields) {
     std::ranges::sort(all, {}, &Expectation::tensor);
   }
   if (const Field stop_on = fields["stop_on"]) stated.stop_on = decode_stop_on(stop_on);
+  if (const Field rule = fields["early_stopping"]) stated.goals.early_stopping = decode_early_stopping(rule);
+  if (const Field rule = fields["keep"]) stated.goals.keep = decode_keep(rule);
   return stated;
 }
 

@@ -134,14 +134,17 @@ Json encode(const Report& report) {
           {"config", Json::parse(report.config)}};
 }
 
-std::string split_results(const EpochValues& values, bool should_stop) {
+std::string split_results(const EpochValues& values, const Keeping& keeping, bool should_stop) {
   return dump({{"split", values.split},
                {"epoch", values.epoch},
                {"step", values.step},
                {"values", encode_values(values.values)},
                {"complete", values.complete},
                {"incomplete", values.incomplete},
-               {"should_stop", should_stop}});
+               {"should_stop", should_stop},
+               {"should_save", keeping.should_save},
+               {"obsolete_epochs", keeping.obsolete_epochs},
+               {"best_epoch", or_null(keeping.best_epoch)}});
 }
 
 std::string sync_stop_results(bool should_stop) { return dump({{"should_stop", should_stop}}); }

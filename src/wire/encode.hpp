@@ -16,7 +16,7 @@ Json encode(const Finding& finding);
 Json encode(const Report& report);
 
 /// The results of an `ok`, as a JSON object.
-std::string split_results(const EpochValues& values, bool should_stop);
+std::string split_results(const EpochValues& values, const Keeping& keeping, bool should_stop);
 std::string sync_stop_results(bool should_stop);
 std::string report_results(std::string_view report);
 

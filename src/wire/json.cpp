@@ -77,6 +77,10 @@ Result<Json> parse_json(std::string_view text, Source source) {
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 
+void mend_utf8(std::string& text) {
+  if (std::ranges::any_of(text, [](unsigned char byte) { return byte > 127; })) text = Json::parse(dump(text));
+}
+
 Json number_to_json(double value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";

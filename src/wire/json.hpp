@@ -24,6 +24,9 @@ Result<Json> parse_json(std::string_view text, Source source);
 /// Bytes that are not UTF-8 are replaced. An `indent` of -1 gives one line.
 std::string dump(const Json& json, int indent = -1);
 
+/// Replaces the bytes that are not UTF-8, as `dump` does.
+void mend_utf8(std::string& text);
+
 /// A number, or "NaN", "Infinity" or "-Infinity".
 Json number_to_json(double value);
 

@@ -8,11 +8,6 @@ namespace sw {
 
 inline constexpr int protocol_version = 1;
 
-struct Resume {
-  std::int64_t step = 0;
-  std::int64_t epoch = 0;
-};
-
 namespace message {
 
 struct Hello {

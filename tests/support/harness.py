@@ -59,6 +59,12 @@ def processes_with(text):
     return found
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def causes(error):
     """(metric, cause code) for each failure of an error."""
     return [(failure["metric"], failure["cause"]["code"]) for failure in error["failures"]] if error else []

@@ -1,0 +1,58 @@
+#include "server/dashboards.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "view/report_text.hpp"
+
+namespace sw {
+
+Dashboards::Dashboards(const Config& config, const std::filesystem::path& dir, Ledger& ledger, Diagnostics& diagnostics)
+    : dir_(dir), ledger_(ledger), diagnostics_(diagnostics), scraped_(config.prometheus.has_value()) {
+  if (config.tensorboard) tensorboard_.emplace(dir, ledger.with([](Report& report) { return report.attempt; }));
+}
+
+void Dashboards::take(const Event& event) {
+  if (tensorboard_) write_files(event);
+  if (scraped_) note_latest(event);
+}
+
+void Dashboards::write_files(const Event& event) {
+  for (const StepValues& step : event.closed_steps) tensorboard_->add(step);
+  for (const Met& met : event.met) {
+    if (met.values && met.to_store) tensorboard_->add(*met.values);
+  }
+  if (!event.checkpoint) return;
+  // The step in which a rank died never closes, and it is the one that people look for.
+  if (const auto* change = std::get_if<event::RankChange>(&event.body); change && change->state == RankState::lost) {
+    for (const StepValues& step : event.open_steps) {
+      if (step.rank == event.origin.rank) tensorboard_->add(step);
+    }
+  }
+  if (ledger_.with([](Report& report) { return report.status() != Status::running; })) {
+    tensorboard_->add_report(report_text(Json::parse(ledger_.text()), dir_));
+  }
+  if (const auto written = tensorboard_->flush(); !written) diagnostics_.warn("tensorboard", written.error().message);
+}
+
+void Dashboards::note_latest(const Event& event) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto* steps : {&event.closed_steps, &event.open_steps}) {
+    for (const StepValues& step : *steps) {
+      auto& latest = latest_[{step.split, step.rank}];
+      for (const auto& [name, value] : step.values) latest[name] = value;
+    }
+  }
+  if (const auto* gap = std::get_if<event::Gap>(&event.body)) dropped_ += gap->count;
+}
+
+RunGauges Dashboards::gauges() {
+  RunGauges gauges{ledger_.with([](Report& report) { return report; })};
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [owner, values] : latest_) {
+    gauges.steps.push_back({.split = owner.first, .rank = owner.second, .values = {values.begin(), values.end()}});
+  }
+  gauges.dropped = dropped_;
+  return gauges;
+}
+
+}  // namespace sw

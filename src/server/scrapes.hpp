@@ -1,0 +1,26 @@
+// Answers Prometheus over HTTP, on a thread of its own, so that no scraper can hold up a trainer's messages.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/posix.hpp"
+#include "server/config.hpp"
+
+namespace sw {
+
+/// A listening TCP socket.
+Result<Fd> listen_for_scrapes(const Endpoint& endpoint);
+
+class ScrapeServer {
+ public:
+  /// `page` gives the text of /metrics. It is called on the server's thread, until the server is destroyed.
+  ScrapeServer(Fd listening, std::function<std::string()> page);
+  ~ScrapeServer();
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace sw

@@ -1,0 +1,55 @@
+// What `summary` needs to know of some step points. Digests of digests form a tree over a strand's chunks, so that the
+// extremes of any range of steps take a few rows to read, however long the run.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "store/schema.hpp"
+
+namespace sw {
+
+/// As it stands in the database: little-endian, with no padding.
+struct Digest {
+  std::int64_t count = 0;
+  std::int64_t lowest_step = std::numeric_limits<std::int64_t>::max();
+  std::int64_t highest_step = std::numeric_limits<std::int64_t>::min();
+  StoredPoint last{};
+  StoredPoint lowest{.value = NAN};  // NaN only if every value is; of equals, the first
+  StoredPoint highest{.value = NAN};
+
+  /// `later` was logged after all that this holds.
+  void merge(const Digest& later) {
+    if (later.count == 0) return;
+    count += later.count;
+    lowest_step = std::min(lowest_step, later.lowest_step);
+    highest_step = std::max(highest_step, later.highest_step);
+    last = later.last;
+    if (std::isnan(lowest.value) || later.lowest.value < lowest.value) lowest = later.lowest;
+    if (std::isnan(highest.value) || later.highest.value > highest.value) highest = later.highest;
+  }
+
+  void add(const StoredPoint& point) { merge({1, point.step, point.step, point, point, point}); }
+};
+static_assert(sizeof(Digest) == 120);
+
+/// A digest of the chunks from `first_chunk` to `last_chunk`. Level 0 is made of chunks, and level N of level N - 1.
+struct DigestNode {
+  int level = 0;
+  int children = 0;
+  std::int64_t first_chunk = 0;
+  std::int64_t last_chunk = 0;
+  Digest digest;
+};
+
+/// Grows the tree of one strand: one rank's points of one series in one attempt.
+class DigestTree {
+ public:
+  /// Gives the nodes that this chunk has filled, which are ready to be stored.
+  std::vector<DigestNode> add(std::int64_t chunk, const Digest& digest);
+
+ private:
+  std::vector<DigestNode> open_;  // by level
+};
+
+}  // namespace sw

@@ -1,0 +1,88 @@
+#include "store/digest_reader.hpp"
+
+#include <cstring>
+
+namespace sw {
+
+DigestReader::DigestReader(Sqlite& database)
+    : database_(database),
+      next_strand_(database.prepare("SELECT attempt, rank FROM chunks WHERE series = ? AND (attempt, rank) >= (?, ?) "
+                                    "ORDER BY attempt, rank LIMIT 1")),
+      chunks_(database.prepare("SELECT points FROM chunks WHERE series = ? AND attempt = ? AND rank = ? "
+                               "AND id BETWEEN ? AND ? ORDER BY id")),
+      open_points_(database.prepare("SELECT attempt, rank, point FROM open_points WHERE series = ?")) {
+  if (!has_table(database, "digests")) return;
+  top_level_ = database.prepare("SELECT max(level) FROM digests WHERE series = ? AND attempt = ? AND rank = ?");
+  nodes_ = database.prepare(
+      "SELECT first_chunk, last_chunk, digest FROM digests WHERE series = ? AND attempt = ? AND rank = ? AND level = ? "
+      "AND first_chunk BETWEEN ? AND ? ORDER BY first_chunk");
+}
+
+std::map<DigestReader::Strand, Digest> DigestReader::read(std::int64_t series) {
+  std::map<Strand, Digest> strands;
+  database_.transaction([&] {
+    open_.clear();
+    for (open_points_.with(series); open_points_.step();) {
+      const Strand strand{open_points_.integer(0), open_points_.integer(1)};
+      open_[strand] = open_points_.bytes(2);
+      strands[strand];
+    }
+    for (Strand from; next_strand_.with(series, from.first, from.second).step(); ++from.second) {
+      from = {next_strand_.integer(0), next_strand_.integer(1)};
+      strands[from];
+    }
+    Spans spans;
+    for (auto& [strand, whole] : strands) {
+      whole = digest(series, strand, {});
+      spans.widen(strand.first, whole.lowest_step, whole.highest_step);
+    }
+    for (auto& [strand, shown] : strands) {
+      if (spans.hides_any(strand.first, shown.lowest_step, shown.highest_step)) shown = digest(series, strand, spans);
+    }
+  });
+  return strands;
+}
+
+Digest DigestReader::digest(std::int64_t series, const Strand& strand, const Spans& spans) {
+  std::int64_t level = -1;
+  if (top_level_) {
+    for (top_level_->with(series, strand.first, strand.second); top_level_->step();) level = top_level_->integer(0);
+  }
+  Search search{series, strand, spans};
+  cover(search, level, 0, std::numeric_limits<std::int64_t>::max());
+  add_points(search, open_[strand]);
+  return search.found;
+}
+
+void DigestReader::cover(Search& search, std::int64_t level, std::int64_t first, std::int64_t last) {
+  const auto [attempt, rank] = search.strand;
+  if (level < 0) {
+    for (chunks_.with(search.series, attempt, rank, first, last); chunks_.step();) add_points(search, chunks_.bytes(0));
+    return;
+  }
+  std::vector<DigestNode> nodes;
+  for (nodes_->with(search.series, attempt, rank, level, first, last); nodes_->step();) {
+    if (nodes_->bytes(2).size() != sizeof(Digest)) throw SqliteError("a digest is damaged");
+    DigestNode& node =
+        nodes.emplace_back(DigestNode{.first_chunk = nodes_->integer(0), .last_chunk = nodes_->integer(1)});
+    std::memcpy(static_cast<void*>(&node.digest), nodes_->bytes(2).data(), sizeof(Digest));
+  }
+  for (const DigestNode& node : nodes) {
+    const Digest& digest = node.digest;
+    if (!search.spans.hides_any(attempt, digest.lowest_step, digest.highest_step)) {
+      search.found.merge(digest);
+    } else if (!search.spans.hides_all(attempt, digest.lowest_step, digest.highest_step)) {
+      cover(search, level - 1, node.first_chunk, node.last_chunk);
+    }
+    first = node.last_chunk + 1;
+  }
+  if (first <= last) cover(search, level - 1, first, last);  // what had not filled a node yet
+}
+
+void DigestReader::add_points(Search& search, std::string_view points) {
+  for_each_stored(points, [&](const StoredPoint& point) {
+    if (!search.spans.hides(search.strand.first, point.step)) search.found.add(point);
+  });
+}
+
+}  // namespace sw
