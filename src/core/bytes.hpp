@@ -101,7 +101,7 @@ class ByteReader {
     valid_ = valid_ && count <= bytes_.size() / sizeof(Plain);
     if (!valid_ || count == 0) return;
     list.resize(count);
-    std::memcpy(list.data(), take(count * sizeof(Plain)).data(), count * sizeof(Plain));
+    fill(list.data(), count * sizeof(Plain));
   }
 
   template <class T, class Transfer>
@@ -128,10 +128,14 @@ class ByteReader {
     return taken;
   }
 
+  void fill(void* into, std::size_t count) {
+    if (const std::string_view taken = take(count); valid_) std::memcpy(into, taken.data(), taken.size());
+  }
+
   template <class Number>
     requires std::is_arithmetic_v<Number>
   void get(Number& value) {
-    if (const std::string_view taken = take(sizeof value); valid_) std::memcpy(&value, taken.data(), sizeof value);
+    fill(&value, sizeof value);
   }
 
   void get(bool& value) {

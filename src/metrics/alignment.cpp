@@ -37,6 +37,8 @@ struct Alignment : MeanState {
       mean.add((tokens - edit_distance(pred, target, 2)) / tokens, 1);
     });
   }
+
+  [[nodiscard]] Value value(const MetricSpec& /*metric*/) const { return number_or_undefined(mean.value()); }
 };
 
 }  // namespace

@@ -11,8 +11,6 @@ struct MeanState {
 
   void merge(const MetricSpec& /*metric*/, const MeanState& other) { mean.merge(other.mean); }
 
-  [[nodiscard]] Value value(const MetricSpec& /*metric*/) const { return number_or_undefined(mean.value()); }
-
   static void transfer(auto& io, auto& state) { io(state.mean.sum, state.mean.weight); }
 };
 

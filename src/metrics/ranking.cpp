@@ -12,7 +12,7 @@ namespace {
 
 /// A NaN is a miss: it ranks on the wrong side of every score.
 double rankable(double log_odds, bool positive) {
-  if (std::isnan(log_odds)) return positive ? -INFINITY : INFINITY;
+  if (std::isnan(log_odds)) return positive ? -HUGE_VAL : HUGE_VAL;
   return std::clamp(log_odds, std::numeric_limits<double>::lowest(), std::numeric_limits<double>::max());
 }
 

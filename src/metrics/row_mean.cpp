@@ -35,7 +35,7 @@ struct RowMean : MeanState {
 
   [[nodiscard]] Value value(const MetricSpec& metric) const {
     if (metric.kind == Kind::perplexity && mean.value()) return std::exp(*mean.value());
-    return MeanState::value(metric);
+    return number_or_undefined(mean.value());
   }
 };
 

@@ -120,6 +120,8 @@ struct Ssim : MeanState {
                1 / static_cast<double>(shape[1]));
     }
   }
+
+  [[nodiscard]] Value value(const MetricSpec& /*metric*/) const { return number_or_undefined(mean.value()); }
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ double lead(double score, double from) { return score == from ? 0 : score - from
 void from_softmax(std::span<double> row) {
   const auto best = static_cast<std::size_t>(std::ranges::max_element(row) - row.begin());
   const double top = row[best];
-  double second = -INFINITY;
+  double second = -HUGE_VAL;
   for (std::size_t i = 0; i < row.size(); ++i) second = i == best ? second : std::max(second, row[i]);
   double rest = 0;  // of all but the best, relative to the second
   for (std::size_t i = 0; i < row.size(); ++i) rest += i == best ? 0 : std::exp(lead(row[i], second));
