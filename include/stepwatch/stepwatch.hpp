@@ -105,7 +105,7 @@ class Split {
 
  private:
   friend class Run;
-  struct State;
+  struct __attribute__((visibility("hidden"))) State;
 
   Split(std::shared_ptr<State> state, std::string name) : state_(std::move(state)), name_(std::move(name)) {}
 

@@ -10,10 +10,10 @@ namespace sw {
 namespace {
 
 template <class T, class Draw>
-Tensor random_tensor(std::string name, Dtype dtype, const Shape& shape, Draw draw) {
+Tensor random_tensor(const char* name, Dtype dtype, const Shape& shape, Draw draw) {
   auto elements = std::make_shared<std::vector<T>>(element_count(shape));
   std::ranges::generate(*elements, draw);
-  return {.name = std::move(name),
+  return {.name = name,
           .dtype = dtype,
           .shape = shape,
           .strides = dense_strides(shape),
@@ -23,6 +23,7 @@ Tensor random_tensor(std::string name, Dtype dtype, const Shape& shape, Draw dra
 
 std::vector<MetricSpec> every_kind() {
   std::vector<MetricSpec> metrics;
+  metrics.reserve(names_of<Kind>.size() + 1);
   for (const std::string_view name : names_of<Kind>) {
     metrics.push_back({.kind = *from_name<Kind>(name), .name = std::string(name), .ignore_index = -100});
   }
