@@ -23,8 +23,8 @@ Checked<ChildSidecar> ChildSidecar::start(const Config& config, const ConfigFlag
                                      "--with-command",
                                      "--socket=" + sidecar.socket_.string(),
                                      "--dir=" + config.dir.string(),
-                                     "--name=" + config.run_name,
                                      fmt::format("--diagnostics={}", name_of(config.diagnostics))};
+  if (flags.name) arguments.push_back("--name=" + *flags.name);
   if (flags.file) arguments.push_back("--config=" + *flags.file);
   if (flags.prometheus) arguments.push_back("--prometheus=" + *flags.prometheus);
   const int theirs = ends->second.get();

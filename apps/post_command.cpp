@@ -9,6 +9,8 @@
 
 #include "commands.hpp"
 #include "core/unix_socket.hpp"
+#include "store/node_folders.hpp"
+#include "store/report_file.hpp"
 #include "store/run_lock.hpp"
 #include "wire/lines.hpp"
 
@@ -21,6 +23,16 @@ Checked<Fd> connect_to_sidecar(const Config& config) {
   if (config.socket) return connect_to(*config.socket);
   if (auto serving = socket_serving(config.dir).and_then(connect_to)) return serving;
   return default_socket().and_then(connect_to);
+}
+
+/// Of a run on several nodes, any node that is on this machine will do.
+Checked<Fd> connect_to_owner(const Config& config, const std::filesystem::path& run_dir) {
+  for (const std::filesystem::path& folder : folders_with(run_dir, report_file)) {
+    const auto owner = RunLock::owner(folder);
+    if (!owner) continue;
+    if (auto socket = connect_to(*owner)) return socket;
+  }
+  return connect_to_sidecar(config);
 }
 
 int no_sidecar(const Cause& cause) {
@@ -87,8 +99,7 @@ int post_command(const Config& config, const std::optional<std::string>& file) {
 int stop_command(const Config& config, const std::string& run) {
   std::filesystem::path dir = run.find('/') == std::string::npos ? config.dir / run : std::filesystem::path(run);
   if (!dir.has_filename()) dir = dir.parent_path();
-  const auto owner = RunLock::owner(dir);
-  const auto socket = owner ? connect_to(*owner) : connect_to_sidecar(config);
+  const auto socket = connect_to_owner(config, dir);
   if (!socket) return complain(fmt::format("no run is going on in {}", dir.string()));
 
   const std::string request = dump({{"type", "stop"}, {"run", dir.filename().string()}, {"id", 1}}) + '\n';

@@ -3,6 +3,7 @@
 
 #include "commands.hpp"
 #include "core/split.hpp"
+#include "store/merged_report.hpp"
 #include "store/node_folders.hpp"
 #include "store/report_file.hpp"
 #include "store/schema.hpp"
@@ -20,8 +21,8 @@ int not_a_run(const std::filesystem::path& run_dir, const char* file) {
 }  // namespace
 
 int report_command(const std::filesystem::path& run_dir, bool json, bool check) {
-  if (!std::filesystem::exists(run_dir / report_file)) return not_a_run(run_dir, report_file);
-  auto report = read_report(run_dir);
+  if (folders_with(run_dir, report_file).empty()) return not_a_run(run_dir, report_file);
+  auto report = read_merged_report(run_dir);
   if (!report) return complain(report.error().message);
   fmt::print("{}", json ? dump(*report, 2) + '\n' : report_text(*report, run_dir));
   if (!check) return 0;
@@ -37,7 +38,7 @@ int summary_command(const std::vector<std::string>& run_dirs, bool json) {
     auto series = summarise(dir);
     if (!series) return complain(series.error().message);
     // The values are worth showing even if the report is gone.
-    const Json report = read_report(dir).value_or(Json::object());
+    const Json report = read_merged_report(dir).value_or(Json::object());
     runs.push_back({{"run", report.value("run", dir)},
                     {"dir", dir},
                     {"attempt", report.value("attempt", Json())},

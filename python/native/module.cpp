@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "core/split.hpp"
@@ -28,16 +29,26 @@ NB_MODULE(_native, module) {
       .def(
           "__init__",
           [](Connection* self, std::string hello, std::optional<std::string> dir, std::optional<std::string> executable,
-             std::int64_t ring_mb, double timeout) {
-            new (self) Connection({std::move(hello), {std::move(dir), std::move(executable)}, ring_mb, timeout});
+             std::int64_t ring_mb, double timeout, bool relays) {
+            new (self)
+                Connection({std::move(hello), {std::move(dir), std::move(executable)}, ring_mb, timeout, relays});
           },
-          nb::arg("hello"), nb::arg("dir").none(), nb::arg("executable").none(), nb::arg("ring_mb"), nb::arg("timeout"))
+          nb::arg("hello"), nb::arg("dir").none(), nb::arg("executable").none(), nb::arg("ring_mb"), nb::arg("timeout"),
+          nb::arg("relays"))
       .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none())
       .def("flush", &Connection::flush)
       .def("sync_stop", &Connection::sync_stop)
       .def("finish", &Connection::finish, nb::arg("outcome"), nb::arg("message").none(), nb::arg("may_raise"))
       .def("error", [](const Connection& self) { return self.client().error(); })
       .def_prop_ro("should_stop", [](const Connection& self) { return self.client().should_stop(); })
+      .def_prop_ro("relay_wanted",
+                   [](const Connection& self) {
+                     const auto& wanted = self.client().identity().relay_wanted;
+                     return wanted ? std::optional(std::tuple(wanted->socket, wanted->node, wanted->nodes))
+                                   : std::nullopt;
+                   })
+      .def_prop_ro("rank", [](const Connection& self) { return self.client().identity().rank; })
+      .def_prop_ro("world_size", [](const Connection& self) { return self.client().identity().world_size; })
       .def_prop_ro("name", [](const Connection& self) { return self.client().identity().name; })
       .def_prop_ro("dir", [](const Connection& self) { return self.client().identity().dir; })
       .def_prop_ro("attempt", [](const Connection& self) { return self.client().identity().attempt; });

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stepwatch import _json, _native
+from stepwatch import _json, _native, _nodes
 from stepwatch._executable import EXECUTABLE
 from stepwatch._run import Run
 
@@ -28,6 +28,7 @@ def _uncaught_exception() -> BaseException | None:
 def _finish_at_exit() -> None:
     if _current is not None:
         _current._end(_uncaught_exception(), may_raise=False)
+        _nodes.await_relay()
 
 
 def _listed(value: Any) -> Any:
@@ -61,6 +62,7 @@ def init(
     global _current
     if _current is not None:
         _current._end(None, may_raise=False)
+        _nodes.await_relay()
     hello.update(
         run=run,
         metrics=_listed(metrics),
@@ -76,7 +78,9 @@ def init(
         resume=resume,
     )
     folder = None if dir is None else os.path.abspath(dir)
-    _current = Run(_native.Connection(_json.dumps(hello), folder, EXECUTABLE, ring_mb, timeout))
+    connection = _native.Connection(_json.dumps(hello), folder, EXECUTABLE, ring_mb, timeout, _nodes.can_relay())
+    _nodes.start_relay(connection)
+    _current = Run(connection)
     # Registered anew, so that it runs before the exit handlers of the libraries that are loaded by now.
     atexit.unregister(_finish_at_exit)
     atexit.register(_finish_at_exit)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from stepwatch import _json, _native
+from stepwatch import _json, _native, _nodes
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -151,6 +151,16 @@ class Run:
         return self._connection.attempt
 
     @property
+    def rank(self) -> int:
+        """As it was given to `init`, or as the launcher's environment says."""
+        return self._connection.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks, on all nodes."""
+        return self._connection.world_size
+
+    @property
     def should_stop(self) -> bool:
         """Turns true on all ranks at the same point: at an `end` of all ranks, or at `sync_stop`. With one, at once."""
         return self._connection.should_stop
@@ -174,7 +184,10 @@ class Run:
         self._end(None, may_raise=True)
 
     def _end(self, error: BaseException | None, *, may_raise: bool) -> None:
-        self._connection.finish(*ending_for(error), may_raise)
+        outcome, message = ending_for(error)
+        if outcome != "finished":
+            _nodes.let_relay_go()
+        self._connection.finish(outcome, message, may_raise)
 
     def __enter__(self) -> Run:
         return self

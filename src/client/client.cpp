@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "client/launcher_environment.hpp"
 #include "core/diagnostics.hpp"
 #include "core/text.hpp"
 #include "cuda/health.hpp"
@@ -40,9 +41,20 @@ Result<Json> hello_for(const ClientOptions& options) {
   }
   auto hello = parse_json(options.hello, Source::line);
   if (!hello) return hello;
+  if (auto placed = add_launcher(*hello, options.relays); !placed) return pass_on(placed);
   hello->update({{"type", "hello"}, {"protocol", protocol_version}, {"ring", ring_version}});
   // Checked here too, so that a mistake is told without starting a sidecar.
   return decode_line(dump(*hello)).message.map([&](const Message&) { return *hello; });
+}
+
+RunIdentity identity_from(const Json& ok, const Json& hello_json, const ClientOptions& options) {
+  const auto hello = std::get<message::Hello>(*decode_line(dump(hello_json)).message);
+  RunIdentity identity{ok.value("run", ""), ok.value("dir", ""), ok.value("attempt", 0), ok.value("world_size", 1),
+                       hello.rank};
+  if (const Node node = hello.node(); node.relayed && hello.rank == node.ranks.front()) {
+    identity.relay_wanted = {sidecar_socket(options.sidecar).value_or(""), node.index, node.count};
+  }
+  return identity;
 }
 
 }  // namespace
@@ -74,7 +86,7 @@ Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, co
     return unless_refused(*reply).map([&](Json&& ok) {
       Problem ignored;  // the sidecar has accepted these metrics
       client->poster_.set_metrics(decode_metrics(Field(&ok["metrics"], "metrics", ignored)));
-      client->identity_ = {ok.value("run", ""), ok.value("dir", ""), ok.value("attempt", 0), ok.value("world_size", 1)};
+      client->identity_ = identity_from(ok, *hello, options);
       client->link_.watch_gpus();
       return client;
     });

@@ -13,6 +13,14 @@ struct ClientOptions {
   SidecarWanted sidecar;
   std::int64_t ring_mb = 64;
   double timeout_seconds = 330;  // a little longer than the sidecar waits for other ranks
+  bool relays = false;           // the caller starts a relay if `relay_wanted` asks for one
+};
+
+/// What a node's first rank needs to start the relay to the other nodes.
+struct RelayWanted {
+  std::string socket;
+  int node = 0;
+  int nodes = 1;
 };
 
 struct RunIdentity {
@@ -20,6 +28,8 @@ struct RunIdentity {
   std::string dir;
   int attempt = 0;
   int world_size = 1;
+  int rank = 0;
+  std::optional<RelayWanted> relay_wanted;
 };
 
 class Client {

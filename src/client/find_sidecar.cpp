@@ -43,10 +43,13 @@ Checked<std::string> start_sidecar(const SidecarWanted& wanted, const std::files
 
 }  // namespace
 
+Checked<std::filesystem::path> sidecar_socket(const SidecarWanted& wanted) {
+  if (const auto stated = environment("STEPWATCH_SOCKET")) return *stated;
+  return socket_serving(wanted.dir.value_or(environment("STEPWATCH_DIR").value_or("runs")));
+}
+
 Checked<Fd> find_sidecar(const SidecarWanted& wanted) {
-  const auto stated = environment("STEPWATCH_SOCKET");
-  const auto path = stated ? std::filesystem::path(*stated)
-                           : socket_serving(wanted.dir.value_or(environment("STEPWATCH_DIR").value_or("runs")));
+  const auto path = sidecar_socket(wanted);
   if (!path) return pass_on(path);
   if (auto socket = connect_to(*path)) return socket;
 

@@ -10,6 +10,9 @@ struct SidecarWanted {
   std::optional<std::string> executable;  // STEPWATCH_EXECUTABLE comes before it, and the PATH after
 };
 
+/// Where `find_sidecar` looks.
+Checked<std::filesystem::path> sidecar_socket(const SidecarWanted& wanted);
+
 /// Connects to STEPWATCH_SOCKET, or else to the sidecar that serves the folder. If none listens there, it starts one
 /// that outlives this process and ends when its last trainer has.
 Checked<Fd> find_sidecar(const SidecarWanted& wanted);

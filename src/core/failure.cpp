@@ -47,9 +47,15 @@ std::vector<const FoldedFailure*> Error::oldest_first() const {
 }
 
 std::string Error::message() const {
-  if (count_ == 1) return "Event processing failed: " + folded_.begin()->second.first.message();
-  std::string text = fmt::format("Event processing failed {} times:", count_);
-  for (const FoldedFailure* folded : oldest_first()) text += "\n  " + printable(folded->first.message());
+  std::vector<std::string> messages;
+  for (const FoldedFailure* folded : oldest_first()) messages.push_back(folded->first.message());
+  return error_message(count_, messages);
+}
+
+std::string error_message(std::int64_t count, const std::vector<std::string>& messages) {
+  if (count == 1) return "Event processing failed: " + messages.front();
+  std::string text = fmt::format("Event processing failed {} times:", count);
+  for (const std::string& message : messages) text += "\n  " + printable(message);
   return text;
 }
 

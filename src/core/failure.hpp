@@ -65,4 +65,7 @@ class Error {
   bool poisoned_ = false;
 };
 
+/// The message of an error that holds `count` failures, whose distinct ones read as `messages` do.
+std::string error_message(std::int64_t count, const std::vector<std::string>& messages);
+
 }  // namespace sw

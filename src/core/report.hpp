@@ -14,10 +14,11 @@ template <>
 inline constexpr auto names_of<Status> =
     std::to_array<std::string_view>({"running", "finished", "stopped", "failed", "lost"});
 
-enum class RankState : std::uint8_t { waiting, running, detached, lost, finished, failed, interrupted };
+/// A `remote` rank is on another node, whose own report tells of it.
+enum class RankState : std::uint8_t { remote, waiting, running, detached, lost, finished, failed, interrupted };
 template <>
-inline constexpr auto names_of<RankState> =
-    std::to_array<std::string_view>({"waiting", "running", "detached", "lost", "finished", "failed", "interrupted"});
+inline constexpr auto names_of<RankState> = std::to_array<std::string_view>(
+    {"remote", "waiting", "running", "detached", "lost", "finished", "failed", "interrupted"});
 
 constexpr bool is_open(RankState state) { return state == RankState::running || state == RankState::detached; }
 constexpr bool has_ended(RankState state) { return state >= RankState::finished; }
@@ -61,6 +62,14 @@ struct RankReport {
   std::optional<std::string> message;  // from its `end`
 };
 
+/// Which of a run's nodes wrote a report.
+struct NodeReport {
+  int index = 0;
+  int count = 1;
+  Time started;
+  std::map<int, int> attempts;  // on the first node: by each node that has joined it, that node's own attempt
+};
+
 struct Report {
   std::string run;
   int attempt = 1;
@@ -72,6 +81,7 @@ struct Report {
   std::vector<RankReport> ranks;
   std::vector<Finding> findings;
   std::vector<Warning> diagnostics;
+  NodeReport node;
 
   [[nodiscard]] Status status() const;
 };

@@ -15,6 +15,11 @@ inline constexpr auto names_of<StopReason> =
 
 constexpr bool is_failure(StopReason reason) { return reason > StopReason::early_stopping; }
 
+/// Poison outranks any other failure, and a failure outranks a request.
+constexpr int weight_of(StopReason reason) {
+  return (is_failure(reason) ? 1 : 0) + (reason == StopReason::device_poisoned ? 1 : 0);
+}
+
 struct RunSettings {
   std::vector<MetricSpec> metrics;
   std::int64_t ignore_index = -100;

@@ -35,6 +35,36 @@ struct RankChange {
   std::optional<int> process;  // of a rank that has just connected
 };
 
+struct ShareId {
+  int node = 0;
+  std::int64_t number = 0;
+};
+
+/// What the ranks of one node bring to a meeting on the first node.
+struct Share {
+  ShareId id;
+  Meet terms;
+  std::vector<int> ranks;            // all of that node's who are invited
+  std::vector<std::string> missing;  // why some of them did not come
+  std::string tally;                 // as it was saved
+};
+
+/// The first node's answer to a share.
+struct Outcome {
+  std::int64_t number = 0;
+  EpochValues values;
+  bool to_store = true;
+  Keeping keeping;
+  bool should_stop = false;
+};
+
+/// News of ranks on other nodes.
+struct RemoteRanks {
+  std::vector<int> ranks;
+  RankState state = RankState::running;
+  std::optional<int> node_gone;  // no more will come from this node
+};
+
 /// Time passing, or a place in the order for a barrier or a reply.
 struct Mark {};
 
@@ -48,11 +78,15 @@ struct Met {
   bool to_judge = true;  // false if every rank was ending, so that nobody would hear a verdict
   Keeping keeping;
   std::optional<std::string> early_stop;  // why the run should stop here
+  std::optional<bool> should_stop;        // decided once for all who met, so that every rank stops at the same point
+  std::vector<event::ShareId> shares;     // of other nodes, which wait for the outcome too
 };
 
 struct Event {
   Origin origin;
-  std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange> body;
+  std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange, event::Share, event::Outcome,
+               event::RemoteRanks>
+      body;
   std::shared_ptr<Ticket> ticket;
   bool barrier = false;             // all before it must be on disk when it is answered
   std::optional<Failure> reported;  // a `fault`: the run has it already, and its connection gets it in its turn
@@ -66,6 +100,7 @@ struct Event {
   std::vector<Finding> findings;
   std::vector<StepValues> closed_steps;
   std::vector<Met> met;
+  std::vector<event::Share> shares;  // to be sent to the first node
 
   /// Set for a barrier, and now and then, by the bus. The metrics processor then adds what is still in progress.
   bool checkpoint = false;

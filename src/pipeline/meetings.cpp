@@ -4,8 +4,8 @@
 
 namespace sw {
 
-void Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
-                    Instant now) {
+Meeting& Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
+                        Instant now) {
   Rounds& rounds = rounds_[{terms.split, terms.ranks}];
   const std::int64_t round = ++rounds.joined[rank];
   auto meeting = std::ranges::find_if(open_, [&](const Meeting& one) {
@@ -23,6 +23,18 @@ void Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tal
   if (!terms.parting && !meeting->deadline) meeting->deadline = after(now, patience_);
   meeting->present.emplace(rank, std::move(tally));
   if (ticket) meeting->tickets.push_back(std::move(ticket));
+  return *meeting;
+}
+
+std::optional<int> Meetings::awaited_stranger(Instant now, Seconds wait) const {
+  for (const Meeting& meeting : open_) {
+    if (!meeting.deadline || now < after(*meeting.deadline, wait - patience_)) continue;
+    for (int rank = 0; rank < std::ssize(states_); ++rank) {
+      const bool invited = meeting.terms.ranks.empty() || std::ranges::binary_search(meeting.terms.ranks, rank);
+      if (invited && states_[rank] == RankState::waiting) return rank;
+    }
+  }
+  return std::nullopt;
 }
 
 bool Meetings::call_roll(Meeting& meeting, std::optional<std::string_view> out_of_time) const {
@@ -31,9 +43,11 @@ bool Meetings::call_roll(Meeting& meeting, std::optional<std::string_view> out_o
     invited.resize(states_.size());
     std::iota(invited.begin(), invited.end(), 0);
   }
+  meeting.lacks_remote = std::erase_if(invited, [&](int rank) { return states_.at(rank) == RankState::remote; }) > 0;
+  meeting.local = std::move(invited);
   meeting.lost.clear();
-  meeting.missing.clear();
-  for (const int rank : invited) {
+  meeting.missing = meeting.missing_elsewhere;
+  for (const int rank : meeting.local) {
     if (meeting.present.contains(rank)) continue;
     const RankState state = states_.at(rank);
     if (meeting.late) {

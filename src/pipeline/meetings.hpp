@@ -14,8 +14,12 @@ struct Meeting {
   bool late = false;  // the others have met already
   std::map<int, std::optional<Tally>> present;
   std::vector<std::shared_ptr<Ticket>> tickets;
+  std::vector<event::ShareId> shares;
+  std::vector<std::string> missing_elsewhere;  // as the shares tell
 
   // Set when it is over.
+  std::vector<int> local;  // those invited who are not remote
+  bool lacks_remote = false;
   std::vector<int> lost;
   std::vector<std::string> missing;
 };
@@ -24,10 +28,17 @@ class Meetings {
  public:
   Meetings(int world_size, Seconds patience) : states_(world_size, RankState::waiting), patience_(patience) {}
 
-  void set_state(int rank, RankState state) { states_.at(rank) = state; }
+  /// Nobody waits for a `remote` rank. A rank that has ended stays so.
+  void set_state(int rank, RankState state) {
+    if (!has_ended(states_.at(rank))) states_.at(rank) = state;
+  }
 
-  void join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
-            Instant now);
+  /// A rank that has never connected, and for which a meeting has waited this long.
+  [[nodiscard]] std::optional<int> awaited_stranger(Instant now, Seconds wait) const;
+
+  /// Gives the meeting, which lasts until the next `take_finished`.
+  Meeting& join(int rank, const event::Meet& terms, std::optional<Tally> tally, std::shared_ptr<Ticket> ticket,
+                Instant now);
 
   /// The meetings that wait for nobody any more, oldest first. With `give_up`, all of them.
   std::vector<Meeting> take_finished(Instant now, bool give_up);

@@ -1,16 +1,28 @@
-// Metrics: keeps a tally for each rank and split, and merges them when a split ends.
+// Metrics: keeps a tally for each rank and split, and merges them when a split ends. On a node other than the
+// first, that gives only a share, and the first node merges the shares.
 #include <set>
 
 #include "pipeline/meetings.hpp"
+#include "pipeline/sent_shares.hpp"
 #include "pipeline/stages.hpp"
 
 namespace sw {
 namespace {
 
+constexpr Seconds outcome_allowance{10};  // how much longer than for its own ranks a node waits for the first node
+constexpr Seconds suspicious_wait{20};
+
 class Metrics final : public Processor {
  public:
   explicit Metrics(const RunContext& run)
-      : run_(run), meetings_(run.world_size, Seconds(run.deadlines.end_split_seconds)) {}
+      : run_(run),
+        meetings_(run.world_size, Seconds(run.deadlines.end_split_seconds)),
+        sends_shares_(run.node.index > 0 && run.node.relayed) {
+    const bool hears_all = run.node.index == 0 && run.node.relayed;
+    for (int rank = 0; rank < run.world_size; ++rank) {
+      if (!hears_all && !run.node.holds(rank)) meetings_.set_state(rank, RankState::remote);
+    }
+  }
 
   void process(Event& event) override {
     const int rank = event.origin.rank;
@@ -19,11 +31,24 @@ class Metrics final : public Processor {
                    [&](const event::Gap& gap) { tally(gap.split, rank).note_missing({}, gap.count, gap.reason); },
                    [&](const event::Meet& meet) { join(event, meet); },
                    [&](const event::RankChange& change) { meetings_.set_state(rank, change.state); },
-                   [](const event::Mark&) {},
+                   [&](const event::Share& share) { join(event, share); },
+                   [&](event::Outcome& outcome) {
+                     if (auto met = sent_.settle(std::move(outcome))) event.met.push_back(std::move(*met));
+                   },
+                   [&](const event::RemoteRanks& news) {
+                     for (const int remote : news.ranks) meetings_.set_state(remote, news.state);
+                     if (news.node_gone) sends_shares_ = false;
+                   },
+                   [&](const event::Mark&) { warn_of_strangers(event.now); },
                },
                event.body);
     if (!std::holds_alternative<Batch>(event.body) || event.checkpoint) {
       for (Meeting& meeting : meetings_.take_finished(event.now, run_.abandoned)) conclude(event, meeting);
+      sent_.give_up(sends_shares_ && !run_.abandoned ? event.now : Instant::max(), event.met);
+    }
+    for (const Met& met : event.met) {
+      event.checkpoint = true;
+      if (met.values) ended_.insert(met.values->split);
     }
     if (event.checkpoint) show_progress(event);
   }
@@ -56,23 +81,60 @@ class Metrics final : public Processor {
     meetings_.join(rank, meet, meet.split ? take(event, *meet.split, rank) : std::nullopt, event.ticket, event.now);
   }
 
-  void conclude(Event& event, Meeting& meeting) {
-    Met& met = event.met.emplace_back(
-        Met{.to_store = !meeting.late, .tickets = std::move(meeting.tickets), .to_judge = !meeting.terms.parting});
-    event.checkpoint = true;
-    const auto& split = meeting.terms.split;
-    if (!split) return;
-    for (const int rank : meeting.lost) meeting.present.emplace(rank, take(event, *split, rank));
-    Tally all(run_.metrics, *split, 0);
-    for (const auto& [rank, share] : meeting.present) {
-      if (share) all.merge(*share);
+  void join(Event& event, const event::Share& share) {
+    std::vector<std::string> missing = share.missing;
+    std::optional<Tally> tally;
+    if (share.terms.split) {
+      const auto merged = tally.emplace(run_.metrics, *share.terms.split, 0).merge_saved(share.tally);
+      if (!merged) missing.push_back(fmt::format("node {} is missing: {}", share.id.node, merged.error().message));
     }
-    EpochValues& values = met.values.emplace(all.total(meeting.missing));
-    values.epoch = meeting.terms.epoch;
-    values.step = meeting.terms.train_step;
-    values.split_step = meeting.terms.split_step;
-    values.time = event.origin.time;
-    ended_.insert(*split);
+    for (const int rank : share.ranks) {
+      Meeting& meeting = meetings_.join(rank, share.terms, std::exchange(tally, std::nullopt), nullptr, event.now);
+      if (rank != share.ranks.front()) continue;
+      meeting.missing_elsewhere.insert(meeting.missing_elsewhere.end(), missing.begin(), missing.end());
+      if (!share.terms.parting) meeting.shares.push_back(share.id);
+    }
+  }
+
+  void conclude(Event& event, Meeting& meeting) {
+    const event::Meet& terms = meeting.terms;
+    Met met{.to_store = !meeting.late,
+            .tickets = std::move(meeting.tickets),
+            .to_judge = !terms.parting,
+            .shares = std::move(meeting.shares)};
+    const bool is_share = sends_shares_ && !meeting.late;
+    if (is_share) event.shares.push_back({{run_.node.index, ++shares_sent_}, terms, meeting.local, meeting.missing});
+    if (terms.split) {
+      for (const int rank : meeting.lost) meeting.present.emplace(rank, take(event, *terms.split, rank));
+      Tally all(run_.metrics, *terms.split, 0);
+      for (const auto& [rank, part] : meeting.present) {
+        if (part) all.merge(*part);
+      }
+      if (is_share) event.shares.back().tally = all.save();
+      if (meeting.lacks_remote) meeting.missing.push_back(only_this_node());
+      EpochValues& values = met.values.emplace(all.total(meeting.missing));
+      values.epoch = terms.epoch;
+      values.step = terms.train_step;
+      values.split_step = terms.split_step;
+      values.time = event.origin.time;
+    }
+    if (!is_share || terms.parting) return event.met.push_back(std::move(met));
+    sent_.await(shares_sent_, std::move(met), after(meeting.deadline.value_or(event.now), outcome_allowance));
+  }
+
+  [[nodiscard]] std::string only_this_node() const {
+    return fmt::format("it counts only node {}'s ranks, {}{}", run_.node.index, fmt::join(run_.node.ranks, ", "),
+                       run_.node.relayed ? "" : ": linking the nodes takes Python, torch, MASTER_ADDR and MASTER_PORT");
+  }
+
+  void warn_of_strangers(Instant now) {
+    const auto rank = warned_of_stranger_ ? std::nullopt : meetings_.awaited_stranger(now, suspicious_wait);
+    if (!rank) return;
+    warned_of_stranger_ = true;
+    run_.diagnostics.warn(
+        "ranks",
+        fmt::format("waiting for rank {} of {}, which has not connected; if only one rank logs, give it world_size=1",
+                    *rank, run_.world_size));
   }
 
   void show_progress(Event& event) const {
@@ -82,11 +144,16 @@ class Metrics final : public Processor {
       if (ended_.contains(owner.first)) continue;
       so_far.try_emplace(owner.first, run_.metrics, owner.first, 0).first->second.merge(state);
     }
-    for (const auto& [split, all] : so_far) event.running_values.push_back(all.total({}));
+    const auto missing = run_.node.count > 1 ? std::vector{only_this_node()} : std::vector<std::string>();
+    for (const auto& [split, all] : so_far) event.running_values.push_back(all.total(missing));
   }
 
   RunContext run_;
   Meetings meetings_;
+  bool sends_shares_;
+  std::int64_t shares_sent_ = 0;
+  SentShares sent_;
+  bool warned_of_stranger_ = false;
   std::map<std::pair<std::string, int>, Tally> tallies_;  // by split and rank
   std::set<std::string> ended_;
 };

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/diagnostics.hpp"
+#include "core/launcher.hpp"
 #include "core/settings.hpp"
 #include "pipeline/event.hpp"
 
@@ -25,6 +26,7 @@ struct RunContext {
   std::filesystem::path dir;
   std::optional<Resume> resume;
   double system_seconds = 0;  // the longest time between samples; 0 for none
+  Node node;
 };
 
 class Processor {

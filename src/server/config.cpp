@@ -82,6 +82,7 @@ Result<Config> load_config(const ConfigFlags& flags) {
     if (!config->prometheus)
       return refuse(Refusal::bad_request, "prometheus must be {}, not \"{}\"", endpoint_form, *endpoint);
   }
+  config->named = flags.name.has_value();
   config->run_name = flags.name.value_or(dated_name(wall_now()));
   return check_run_name(config->run_name).map([&] { return std::move(*config); });
 }

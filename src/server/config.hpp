@@ -17,6 +17,7 @@ struct Config {
   std::filesystem::path dir = "runs";
   std::optional<std::filesystem::path> socket;
   std::string run_name;  // for a `hello` that gives none
+  bool named = false;    // it was stated, and is not the date
   Level diagnostics = Level::warn;
   Deadlines deadlines;
   double system_seconds = 10;  // the longest time between samples of the system series; 0 for none

@@ -54,7 +54,8 @@ bool Conversation::take(Request& request, const Arrival& arrival) {
 
 bool Conversation::dispatch(Request& request, const Arrival& arrival) {
   const auto taken = request.message.and_then([&](Message& message) -> Result<bool> {
-    if (!run_ && !is_one_of<message::Hello, message::Detach, message::StopRun, message::GetReport>(message)) {
+    if (!run_ && !is_one_of<message::Hello, message::Detach, message::StopRun, message::GetReport, message::Relay,
+                            message::Carry>(message)) {
       return refuse(Refusal::bad_request, "this connection holds no rank; send hello first");
     }
     return std::visit([&](auto& kind) { return handle(kind, {request.id, arrival}); }, message);
@@ -202,6 +203,23 @@ Result<bool> Conversation::handle(message::GetReport& get, const Context& contex
   });
 }
 
+Result<bool> Conversation::handle(message::Relay& relay, const Context& context) {
+  const auto run = registry_.find(relay.run, relay.node);
+  if (!run || !run->nodes().attach(peer_.outbox)) {
+    return refuse(Refusal::conflict, "node {} of run \"{}\" awaits no relay here", relay.node, relay.run);
+  }
+  relayed_ = run;
+  peer_.outbox->never_congest();  // a relay reads all the time, and what it brings may be what frees the run
+  answer_now(context.id);
+  return true;
+}
+
+Result<bool> Conversation::handle(message::Carry& piece, const Context& context) {
+  if (const auto run = relayed_.lock()) run->nodes().receive(piece);
+  answer_now(context.id);
+  return true;
+}
+
 Result<bool> Conversation::handle(message::Dropped& dropped, const Context& context) {
   return seat_->counters.admit(dropped.split).map([&] {
     seat_->counters.skip(dropped);
@@ -273,6 +291,7 @@ bool Conversation::drain_ring() {
 bool Conversation::close(RankState outcome) {
   if (!drain_ring()) return false;
   if (run_) leave({outcome}, {});
+  if (const auto run = relayed_.lock()) run->nodes().lose_all();
   return true;
 }
 

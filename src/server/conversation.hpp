@@ -60,6 +60,8 @@ class Conversation {
   Result<bool> handle(message::SyncStop& sync, const Context& context);
   Result<bool> handle(message::StopRun& stop, const Context& context);
   Result<bool> handle(message::GetReport& get, const Context& context);
+  Result<bool> handle(message::Relay& relay, const Context& context);
+  Result<bool> handle(message::Carry& piece, const Context& context);
   Result<bool> handle(message::Dropped& dropped, const Context& context);
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
 
@@ -79,6 +81,7 @@ class Conversation {
   Peer peer_;
   std::shared_ptr<Ticket> silent_ticket_;  // for the messages without an `id`
   std::vector<Fd> passed_;
+  std::weak_ptr<Run> relayed_;  // the run whose relay this connection is
 
   // While it holds a rank.
   std::shared_ptr<Run> run_;

@@ -2,26 +2,37 @@
 
 #include <nlohmann/json.hpp>
 
+#include "store/merged_report.hpp"
+#include "store/node_folders.hpp"
+
 namespace sw {
 
-Result<std::shared_ptr<Run>> Registry::start(const std::string& name, const message::Hello& hello) {
+std::string Registry::name_for(const message::Hello& hello) const {
+  // The time at which a sidecar started differs between nodes, and after a restart if it ended with its trainers.
+  const bool date_differs = hello.node().count > 1 || services_.in_background;
+  const bool from_launcher = !hello.run && !services_.config.named && date_differs && hello.launcher;
+  return name_or_default(from_launcher ? hello.launcher->run_name : hello.run);
+}
+
+Result<std::shared_ptr<Run>> Registry::start(const Key& key, const message::Hello& hello) {
+  const auto& [name, node] = key;
   const Config& config = services_.config;
   const RunSettings settings = hello.settings.over(config.defaults);
   auto goals = complete_goals(settings.goals, settings.metrics);
   if (!goals) return pass_on(goals);
-  auto attempt = start_attempt(config.dir / name, config.socket.value_or(""));
+  auto attempt = start_attempt(node_folder(config.dir / name, node), config.socket.value_or(""));
   if (!attempt) return pass_on(attempt);
   announce_(attempt->dir);
-  std::erase_if(ended_, [&](const auto& ended) { return ended.first == name; });
+  std::erase_if(ended_, [&](const auto& ended) { return ended.first == key; });
   return std::make_shared<Run>(name, std::move(*attempt), hello, std::move(*goals), services_);
 }
 
 Result<std::optional<Registry::Admission>> Registry::admit(const message::Hello& hello, const Peer& peer) {
-  const std::string name = name_or_default(hello.run);
-  if (auto safe = check_run_name(name); !safe) return pass_on(safe);
+  const Key key{name_for(hello), hello.node().index};
+  if (auto safe = check_run_name(key.first); !safe) return pass_on(safe);
 
   const std::scoped_lock lock(mutex_);
-  auto entry = runs_.find(name);
+  auto entry = runs_.find(key);
   const auto claim = entry == runs_.end() ? Claim::next_attempt : entry->second.run->consider(hello);
   if (!claim) return pass_on(claim);
   if (*claim == Claim::ask_again) return std::nullopt;
@@ -34,9 +45,9 @@ Result<std::optional<Registry::Admission>> Registry::admit(const message::Hello&
         return std::nullopt;
       runs_.erase(entry);
     }
-    auto run = start(name, hello);
+    auto run = start(key, hello);
     if (!run) return pass_on(run);
-    entry = runs_.emplace(name, Entry{std::move(*run)}).first;
+    entry = runs_.emplace(key, Entry{std::move(*run)}).first;
   }
   entry->second.quiet_since.reset();
   return Admission{entry->second.run, &entry->second.run->seat(hello, peer)};
@@ -44,14 +55,23 @@ Result<std::optional<Registry::Admission>> Registry::admit(const message::Hello&
 
 std::shared_ptr<Run> Registry::find(const std::optional<std::string>& name) {
   const std::scoped_lock lock(mutex_);
-  const auto entry = runs_.find(name_or_default(name));
-  return entry == runs_.end() || entry->second.run->ended() ? nullptr : entry->second.run;
+  const std::string wanted = name_or_default(name);
+  for (auto entry = runs_.lower_bound({wanted, 0}); entry != runs_.end() && entry->first.first == wanted; ++entry) {
+    if (!entry->second.run->ended()) return entry->second.run;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Run> Registry::find(const std::string& name, int node) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = runs_.find({name, node});
+  return entry == runs_.end() ? nullptr : entry->second.run;
 }
 
 Result<std::string> Registry::stored_report(const std::optional<std::string>& name) const {
   const std::string run = name_or_default(name);
   if (auto safe = check_run_name(run); !safe) return pass_on(safe);
-  const auto report = read_report(services_.config.dir / run);
+  const auto report = read_merged_report(services_.config.dir / run);
   if (!report) return refuse(Refusal::bad_request, "there is no report of run \"{}\": {}", run, report.error().message);
   return dump(*report);
 }
@@ -65,10 +85,10 @@ std::vector<RunGauges> Registry::gauges() {
   return all;
 }
 
-void Registry::remember(const std::string& name, Run& run) {
+void Registry::remember(const Key& key, Run& run) {
   constexpr std::size_t most_remembered = 32;
   if (!services_.config.prometheus) return;
-  ended_.emplace_back(name, run.gauges());
+  ended_.emplace_back(key, run.gauges());
   if (ended_.size() > most_remembered) ended_.pop_front();
 }
 

@@ -19,8 +19,11 @@ class Registry {
   /// Nothing if the `hello` must wait for an earlier connection or attempt to wind down.
   Result<std::optional<Admission>> admit(const message::Hello& hello, const Peer& peer);
 
-  /// Null if no such run is open.
+  /// Null if no such run is open. Several nodes of one run may share a machine; it gives the first of them.
   std::shared_ptr<Run> find(const std::optional<std::string>& name);
+
+  /// The latest attempt on that node, or null.
+  std::shared_ptr<Run> find(const std::string& name, int node);
 
   /// The report of a run that is not open, from its folder.
   [[nodiscard]] Result<std::string> stored_report(const std::optional<std::string>& name) const;
@@ -39,19 +42,22 @@ class Registry {
   void close(RankState outcome_of_detached);
 
  private:
+  using Key = std::pair<std::string, int>;  // the run's name and the node
+
   struct Entry {
     std::shared_ptr<Run> run;
     std::optional<Instant> quiet_since;
   };
 
-  Result<std::shared_ptr<Run>> start(const std::string& name, const message::Hello& hello);
-  void remember(const std::string& name, Run& run);
+  [[nodiscard]] std::string name_for(const message::Hello& hello) const;
+  Result<std::shared_ptr<Run>> start(const Key& key, const message::Hello& hello);
+  void remember(const Key& key, Run& run);
 
   Services& services_;
   std::function<void(const std::filesystem::path&)> announce_;
   std::mutex mutex_;
-  std::map<std::string, Entry> runs_;
-  std::deque<std::pair<std::string, RunGauges>> ended_;  // oldest first; only while there is a Prometheus endpoint
+  std::map<Key, Entry> runs_;
+  std::deque<std::pair<Key, RunGauges>> ended_;  // oldest first; only while there is a Prometheus endpoint
 };
 
 }  // namespace sw

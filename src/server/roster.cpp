@@ -4,16 +4,32 @@
 
 namespace sw {
 
+Roster::Roster(const message::Hello& first) : seats_(first.world_size.value_or(1)), launcher_(first.launcher) {
+  const Node node = first.node();
+  for (int rank = 0; rank < std::ssize(seats_); ++rank) {
+    if (!node.holds(rank)) seats_[rank].state = RankState::remote;
+  }
+}
+
 Result<Claim> Roster::consider(const message::Hello& hello) const {
   const auto size = std::ssize(seats_);
   const Seat* seat = hello.rank < size ? &seats_[hello.rank] : nullptr;
-  const bool same_world = seat != nullptr && hello.world_size.value_or(size) == size;
+  // A restarted rank must not take the seat that it left empty by dying early.
+  const bool restarted = launcher_ && hello.launcher &&
+                         (launcher_->start != hello.launcher->start || launcher_->node != hello.launcher->node);
+  const bool same_world =
+      !restarted && seat != nullptr && seat->state != RankState::remote && hello.world_size.value_or(size) == size;
   const auto closing = [](const Seat& one) { return one.peer && one.peer->hung_up(); };
   if (same_world && (seat->state == RankState::waiting || seat->state == RankState::detached)) return Claim::join;
   if (same_world && seat->state == RankState::lost && hello.session == seat->session) return Claim::join;
   if (std::ranges::any_of(seats_, closing)) return Claim::ask_again;
   if (!any(is_open)) return Claim::next_attempt;
 
+  if (restarted)
+    return refuse(Refusal::conflict,
+                  "ranks that another launch started are still in this run; choose another run name");
+  if (seat != nullptr && seat->state == RankState::remote)
+    return refuse(Refusal::conflict, "rank {} is on another node", hello.rank);
   if (!same_world) {
     return refuse(Refusal::conflict, "the run is going on with world_size {}; this hello is for rank {} of {}", size,
                   hello.rank, hello.world_size.value_or(size));

@@ -9,10 +9,11 @@ namespace sw {
 struct Seat {
   RankState state = RankState::waiting;
   std::string session;
-  std::optional<Peer> peer;            // while it is connected
-  std::shared_ptr<Outbox> listener;    // gets the stop; kept until the peer's last event is processed
-  std::shared_ptr<Process> to_signal;  // if it said `"signal":true`
-  bool official = false;               // it is one of our clients, which print diagnostics for a background sidecar
+  std::optional<Peer> peer;               // while it is connected
+  std::shared_ptr<Outbox> listener;       // gets the stop; kept until the peer's last event is processed
+  std::shared_ptr<Process> to_signal;     // if it said `"signal":true`
+  std::optional<std::string> error_file;  // where torchrun looks for the reason of its failure
+  bool official = false;                  // it is one of our clients, which print diagnostics for a background sidecar
 
   // Only the conversation that holds the seat uses these, and it needs no lock for them.
   Counters counters;
@@ -27,7 +28,8 @@ enum class Claim : std::uint8_t {
 
 class Roster {
  public:
-  explicit Roster(int world_size) : seats_(world_size) {}
+  /// For the attempt that `first` starts.
+  explicit Roster(const message::Hello& first);
 
   [[nodiscard]] Result<Claim> consider(const message::Hello& hello) const;
 
@@ -36,6 +38,7 @@ class Roster {
 
  private:
   std::vector<Seat> seats_;
+  std::optional<Launcher> launcher_;
 };
 
 /// A token that nobody else has.

@@ -4,6 +4,7 @@
 
 #include "core/split.hpp"
 #include "pipeline/stages.hpp"
+#include "server/error_file.hpp"
 #include "wire/encode.hpp"
 
 namespace sw {
@@ -33,11 +34,6 @@ Meanings meanings_of(const RunSettings& settings, const Goals& goals) {
   return meanings;
 }
 
-/// Poison outranks any other failure, and a failure outranks a request.
-int weight_of(StopReason reason) {
-  return (is_failure(reason) ? 1 : 0) + (reason == StopReason::device_poisoned ? 1 : 0);
-}
-
 }  // namespace
 
 Run::Run(std::string name, Attempt attempt, const message::Hello& first, Goals goals, Services& services)
@@ -56,14 +52,16 @@ Run::Run(std::string name, Attempt attempt, const message::Hello& first, Goals g
                std::move(goals),
                attempt_.dir,
                first.resume,
-               services.config.system_seconds},
+               services.config.system_seconds,
+               first.node()},
       resumed_positions_(positions_for(first, attempt_.points)),
       ledger_({.run = std::move(name),
                .attempt = attempt_.points.attempt(),
                .ranks = std::vector<RankReport>(world_size())},
               attempt_.dir, diagnostics_),
       dashboards_(services.config, attempt_.dir, ledger_, diagnostics_),
-      roster_(world_size()),
+      launcher_restarts_(first.signal && first.launcher && first.launcher->will_restart),
+      roster_(first),
       bus_(make_stages(context_), [this](Event& event) { settle(event); }) {
   attempt_.points.describe(first.resume, meanings_of(settings_, context_.goals));  // no event has been posted yet
 }
@@ -94,6 +92,7 @@ Seat& Run::seat(const message::Hello& hello, const Peer& peer) {
   seat.peer = peer;
   seat.listener = peer.outbox;
   seat.official = hello.ring;
+  if (hello.launcher) seat.error_file = hello.launcher->error_file;
   if (hello.signal) seat.to_signal = peer.process;
   ledger_.with([&](Report& report) {
     RankReport& rank = report.ranks[hello.rank];
@@ -102,13 +101,14 @@ Seat& Run::seat(const message::Hello& hello, const Peer& peer) {
     rank.host = host_name();
     report.config = hello.config.value_or(report.config);
   });
+  if (stop_) tell_launcher(hello.rank, *stop_);
   if (stop_) enforce_stop(seat, *stop_);
   return seat;
 }
 
 std::string Run::hello_results(const Seat& seat) const {
   return dump({{"attempt", attempt_.points.attempt()},
-               {"run", dir().filename().string()},
+               {"run", (context_.node.index == 0 ? dir() : dir().parent_path()).filename().string()},
                {"dir", dir().string()},
                {"session", seat.session},
                {"world_size", world_size()},
@@ -130,6 +130,10 @@ void Run::leave(int rank, event::RankChange change, std::shared_ptr<Ticket> tick
       bus_.post({origin(), std::move(meet)});
     }
   }
+  if (change.state == RankState::failed && change.message && seat.error_file && !(stop_ && is_failure(stop_->reason))) {
+    write_error_file(*seat.error_file, *change.message, !any_died_);
+  }
+  any_died_ |= change.state == RankState::failed || change.state == RankState::lost;
   seat.state = change.state;
   seat.peer.reset();
   bus_.post({origin(), std::move(change), std::move(ticket), true});
@@ -141,17 +145,23 @@ void Run::close(RankState outcome) {
     if (state == RankState::detached) leave(rank, {outcome}, nullptr);
     if (state == RankState::waiting) leave(rank, {RankState::lost}, nullptr);
   }
+  nodes_.lose_all();
 }
 
 Run::Activity Run::activity() {
   const std::scoped_lock lock(mutex_);
   if (roster_.any(is_open) || !bus_.drained()) return Activity::busy;
-  if (roster_.any([](RankState state) { return state == RankState::lost; })) return Activity::lost;
+  if (nodes_.linked() && !roster_.any([](RankState state) { return state == RankState::waiting; }))
+    return Activity::busy;
+  // Nobody can come back to a node whose link is closed, and a restart on another machine needs its folder.
+  if (roster_.any([](RankState state) { return state == RankState::lost; }))
+    return context_.node.relayed ? Activity::over : Activity::lost;
   return ended_ ? Activity::over : Activity::awaits_ranks;
 }
 
 void Run::record(const Failure& failure) {
   const bool is_new = ledger_.with([&](Report& report) { return report.error.add(failure); });
+  if (failure.cause.poisons && is_new) nodes_.tell(failure);
   if (failure.cause.poisons || settings_.stop_on.contains(StopReason::any_failure)) {
     const auto reason = failure.cause.poisons ? StopReason::device_poisoned : StopReason::any_failure;
     stop({reason, failure.message(), failure.origin.rank, wall_now()});
@@ -166,10 +176,22 @@ void Run::stop(Stop stop) {
   stop_ = std::move(stop);
   ledger_.with([&](Report& report) { report.stop = stop_; });
   std::ignore = ledger_.save(Durability::visible);  // the barrier below tries again, and reports a failure
+  nodes_.tell(*stop_);
+  for (int rank = 0; rank < world_size(); ++rank) tell_launcher(rank, *stop_);
   for (Seat& seat : roster_.seats()) enforce_stop(seat, *stop_);
-  if (is_failure(stop_->reason)) services_.supervisor.condemn_command(steady_now());
+  if (is_failure(stop_->reason) && !launcher_restarts_) services_.supervisor.condemn_command(steady_now());
   if (stop_->reason == StopReason::device_poisoned) abandoned_ = true;
   bus_.post({.origin = {wall_now()}, .barrier = true});
+}
+
+void Run::tell_launcher(int rank, const Stop& stop) {
+  const auto& file = roster_.seats()[rank].error_file;
+  if (!file || !is_failure(stop.reason)) return;
+  const std::string culprit = stop.rank ? fmt::format(" on rank {}", *stop.rank) : "";
+  write_error_file(*file,
+                   fmt::format("{}{}: {}\nThe report is {}\n", name_of(stop.reason), culprit, stop.message,
+                               (dir() / report_file).string()),
+                   stop.rank == rank);
 }
 
 void Run::enforce_stop(Seat& seat, const Stop& stop) {
@@ -194,9 +216,11 @@ void Run::settle(Event& event) {
   }
   for (const Failure& failure : event.failures) record(failure);
   if (event.reported) event.failures.insert(event.failures.begin(), *event.reported);
-  for (const Met& met : event.met) {
+  for (Met& met : event.met) {
     if (met.early_stop) stop({StopReason::early_stopping, *met.early_stop, std::nullopt, wall_now()});
+    if (!met.should_stop) met.should_stop = ledger_.with([](Report& report) { return report.stop.has_value(); });
   }
+  nodes_.take(event);
   if (event.checkpoint) note_values(event);
   if (!ended_) dashboards_.take(event);
   if (event.checkpoint) save(event);
@@ -240,9 +264,10 @@ void Run::save(Event& event) {
   }
   // Before the last `end` is answered, so that whoever hears it can start the next attempt, with any sidecar.
   const auto all_ended = [](Report& report) {
-    return std::ranges::all_of(report.ranks, has_ended, &RankReport::state);
+    return std::ranges::all_of(
+        report.ranks, [](const RankReport& rank) { return has_ended(rank.state) || rank.state == RankState::remote; });
   };
-  if (!ledger_.with(all_ended)) return;
+  if (nodes_.linked() || !ledger_.with(all_ended)) return;
   attempt_.lock.release();
   ended_ = true;
 }
@@ -255,8 +280,7 @@ void Run::answer(const Event& event) {
     for (const Failure& failure : event.failures) event.ticket->outbox->note_failure(failure);
   }
   for (const Met& met : event.met) {
-    // Decided once for all who met, so that every rank stops at the same point.
-    const bool should_stop = ledger_.with([](Report& report) { return report.stop.has_value(); });
+    const bool should_stop = met.should_stop.value_or(false);
     const std::string results =
         met.values ? split_results(*met.values, met.keeping, should_stop) : sync_stop_results(should_stop);
     for (const auto& ticket : met.tickets) complete(*ticket, results);

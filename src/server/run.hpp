@@ -3,6 +3,7 @@
 
 #include "pipeline/bus.hpp"
 #include "server/dashboards.hpp"
+#include "server/nodes.hpp"
 #include "server/roster.hpp"
 #include "server/supervisor.hpp"
 #include "store/attempt.hpp"
@@ -24,6 +25,7 @@ class Run {
   [[nodiscard]] const std::filesystem::path& dir() const { return attempt_.dir; }
   [[nodiscard]] int world_size() const { return context_.world_size; }
   [[nodiscard]] Ledger& ledger() { return ledger_; }
+  [[nodiscard]] Nodes& nodes() { return nodes_; }
   [[nodiscard]] Bus& bus() { return bus_; }
   [[nodiscard]] Diagnostics& diagnostics() { return diagnostics_; }
 
@@ -63,6 +65,7 @@ class Run {
   void save(Event& event);
   void answer(const Event& event);
   void say(const std::string& line);
+  void tell_launcher(int rank, const Stop& stop);
   void enforce_stop(Seat& seat, const Stop& stop);
 
   Services& services_;
@@ -76,10 +79,17 @@ class Run {
   std::map<std::string, SplitPosition> resumed_positions_;
   Ledger ledger_;
   Dashboards dashboards_;
+  Nodes nodes_{context_.node,
+               ledger_,
+               diagnostics_,
+               {[this](Event event) { bus_.post(std::move(event)); }, [this](const Failure& poison) { record(poison); },
+                [this](Stop heard) { stop(std::move(heard)); }}};
+  bool launcher_restarts_;  // then a failure ends the ranks, and the command must live
 
-  std::mutex mutex_;  // guards the two below; taken before the ledger's
+  std::mutex mutex_;  // guards the three below; taken before the ledger's
   Roster roster_;
   std::optional<Stop> stop_;
+  bool any_died_ = false;
 
   Bus bus_;  // last, since its thread uses all the rest
 };

@@ -57,7 +57,8 @@ std::string prometheus_text(std::span<const RunGauges> runs) {
 
   for (const RunGauges& gauges : runs) {
     const Report& report = gauges.report;
-    const std::string run = label("run", report.run);
+    const std::string run =
+        label("run", report.run) + (report.node.count > 1 ? label("node_rank", std::to_string(report.node.index)) : "");
     for (const std::string_view name : names_of<Status>) {
       status.add(run + label("status", std::string(name)), name == name_of(report.status()));
     }

@@ -72,6 +72,12 @@ Json encode_rank(std::size_t index, const RankReport& rank) {
           {"message", or_null(rank.message)}};
 }
 
+Json encode_node(const NodeReport& node) {
+  Json attempts = Json::object();
+  for (const auto& [index, attempt] : node.attempts) attempts[std::to_string(index)] = attempt;
+  return {{"index", node.index}, {"count", node.count}, {"started", format_time(node.started)}, {"attempts", attempts}};
+}
+
 }  // namespace
 
 Json encode(const Cause& cause) {
@@ -116,22 +122,24 @@ Json encode(const Report& report) {
   for (const Warning& warning : report.diagnostics) {
     diagnostics.push_back({{"subject", warning.subject}, {"message", warning.text}, {"count", warning.count}});
   }
-  return {{"schema", report_schema},
-          {"run", report.run},
-          {"attempt", report.attempt},
-          {"status", name_of(report.status())},
-          {"updated", format_time(report.updated)},
-          {"exit_code", nullptr},
-          {"device_poisoned", report.error.poisoned()},
-          {"stop", encode_stop(report.stop)},
-          {"error", encode(report.error)},
-          {"findings", std::move(findings)},
-          {"rescue", nullptr},
-          {"values", std::move(values)},
-          {"incomplete", std::move(incomplete)},
-          {"ranks", std::move(ranks)},
-          {"diagnostics", std::move(diagnostics)},
-          {"config", Json::parse(report.config)}};
+  Json json{{"schema", report_schema},
+            {"run", report.run},
+            {"attempt", report.attempt},
+            {"status", name_of(report.status())},
+            {"updated", format_time(report.updated)},
+            {"exit_code", nullptr},
+            {"device_poisoned", report.error.poisoned()},
+            {"stop", encode_stop(report.stop)},
+            {"error", encode(report.error)},
+            {"findings", std::move(findings)},
+            {"rescue", nullptr},
+            {"values", std::move(values)},
+            {"incomplete", std::move(incomplete)},
+            {"ranks", std::move(ranks)},
+            {"diagnostics", std::move(diagnostics)},
+            {"config", Json::parse(report.config)}};
+  if (report.node.count > 1) json["node"] = encode_node(report.node);
+  return json;
 }
 
 std::string split_results(const EpochValues& values, const Keeping& keeping, bool should_stop) {

@@ -30,6 +30,23 @@ void check_version(const Field& field, int known) {
                Refusal::unsupported);
 }
 
+Launcher decode_launcher(const Field& field, const message::Hello& hello) {
+  Fields fields(field);
+  Launcher launcher{fields["start"].text().value_or(""), fields["run_name"].text(),
+                    fields["will_restart"].boolean().value_or(false), fields["error_file"].text()};
+  Node& node = launcher.node;
+  const int world_size = hello.world_size.value_or(1);
+  node.count = small_integer(fields["nodes"], 1, world_size).value_or(1);
+  node.index = small_integer(fields["node"], 0, node.count - 1).value_or(0);
+  node.relayed = fields["relayed"].boolean().value_or(false);
+  const Field ranks = fields["ranks"];
+  for (const Field& rank : ranks.elements()) node.ranks.push_back(small_integer(rank, 0, world_size - 1).value_or(0));
+  std::ranges::sort(node.ranks);
+  if (!node.holds(hello.rank)) ranks.must_be(fmt::format("the ranks of this node, {} among them", hello.rank));
+  fields.refuse_unknown();
+  return launcher;
+}
+
 Message decode_hello(Fields& fields) {
   message::Hello hello;
   check_version(fields["protocol"], protocol_version);
@@ -51,6 +68,7 @@ Message decode_hello(Fields& fields) {
     resume.refuse_unknown();
   }
   hello.session = fields["session"].name();
+  if (const Field launcher = fields["launcher"]) hello.launcher = decode_launcher(launcher, hello);
   return hello;
 }
 
@@ -107,6 +125,17 @@ Message decode_end(Fields& fields) {
                       prose(fields["message"])};
 }
 
+Message decode_relay(Fields& fields) {
+  return message::Relay{fields["run"].required().text().value_or(""),
+                        small_integer(fields["node"].required(), 0, limits::world_size).value_or(0)};
+}
+
+Message decode_carry(Fields& fields) {
+  return message::Carry{small_integer(fields["node"].required(), 0, limits::world_size).value_or(0),
+                        fields["text"].text().value_or(""), fields["more"].boolean().value_or(false),
+                        prose(fields["lost"])};
+}
+
 Message decode_dropped(Fields& fields) {
   return message::Dropped{fields["split"].required().split().value_or(""),
                           fields["count"].required().integer(1, INT32_MAX).value_or(0), prose(fields["reason"])};
@@ -146,6 +175,8 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"sync_stop", decode_empty<message::SyncStop>},
     {"stop", decode_for_run<message::StopRun>},
     {"report", decode_for_run<message::GetReport>},
+    {"_relay", decode_relay},
+    {"_carry", decode_carry},
     {"_dropped", decode_dropped},
     {"_uses_gpu", decode_uses_gpu},
 });

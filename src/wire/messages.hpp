@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/batch.hpp"
+#include "core/launcher.hpp"
 #include "core/report.hpp"
 
 namespace sw {
@@ -20,6 +21,9 @@ struct Hello {
   std::optional<Resume> resume;
   std::optional<std::string> session;
   bool ring = false;  // the ring's descriptor came with the line
+  std::optional<Launcher> launcher;
+
+  [[nodiscard]] Node node() const { return launcher ? launcher->node : Node(); }
 };
 
 struct StartSplit {
@@ -61,6 +65,20 @@ struct GetReport {
   std::optional<std::string> run;
 };
 
+/// From the official clients only: this connection is the relay between a run's node and its other nodes.
+struct Relay {
+  std::string run;
+  int node = 0;
+};
+
+/// From a relay: a piece of what another node's sidecar says, or why that node cannot be reached.
+struct Carry {
+  int node = 0;
+  std::string text;
+  bool more = false;
+  std::optional<std::string> lost;
+};
+
 /// From the official clients only: batches that could not be posted.
 struct Dropped {
   std::string split;
@@ -77,7 +95,7 @@ struct UsesGpu {
 
 using Message = std::variant<message::Hello, message::StartSplit, Batch, message::EndSplit, message::Fault,
                              message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
-                             message::GetReport, message::Dropped, message::UsesGpu>;
+                             message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu>;
 
 /// An `id` as JSON text, since it may be a number or a string.
 using MessageId = std::optional<std::string>;

@@ -1,0 +1,68 @@
+"""Starts the relay that links this node's sidecar to those of a job's other nodes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from stepwatch import _json, _native
+
+if TYPE_CHECKING:
+    import subprocess
+
+_DELIVERY_SECONDS = 60
+
+_relay: subprocess.Popen[bytes] | None = None
+_awaited = False
+
+
+def can_relay() -> bool:
+    """True if the environment names a store of torch.distributed, and torch is there to reach it."""
+    if not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):
+        return False
+    import importlib.util  # noqa: PLC0415 - slow to import, and most runs never need it
+
+    return "torch" in sys.modules or importlib.util.find_spec("torch") is not None
+
+
+def start_relay(connection: _native.Connection) -> None:
+    """Does nothing unless this rank is the one that must. The relay outlives it, so that its death is passed on too."""
+    global _relay, _awaited
+    if (wanted := connection.relay_wanted) is None:
+        return
+    import socket  # noqa: PLC0415 - as above
+    import subprocess  # noqa: PLC0415
+
+    path, node, nodes = wanted
+    # Connected here, so that the sidecar notices a relay that cannot even start.
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as sidecar:
+        sidecar.connect(path)
+        sidecar.sendall(_json.dumps({"type": "_relay", "run": connection.name, "node": node}).encode() + b"\n")
+        _relay = subprocess.Popen(
+            [sys.executable, "-m", "stepwatch._relay", connection.name, str(node), str(nodes)],
+            stdin=sidecar.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            start_new_session=True,
+        )
+        _awaited = True
+
+
+def await_relay() -> None:
+    """Lets the last values cross before this process exits, since the store ends with the job."""
+    if _relay is None or not _awaited:
+        return
+    import subprocess  # noqa: PLC0415 - as above
+
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        _relay.wait(_DELIVERY_SECONDS)
+    let_relay_go()
+
+
+def let_relay_go() -> None:
+    """A rank that has failed must exit at once, or its launcher would not know."""
+    global _awaited
+    _awaited = False

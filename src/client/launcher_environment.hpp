@@ -1,0 +1,12 @@
+// Finds a process's place in a job from the variables that torchrun or Slurm has set.
+#pragma once
+
+#include "wire/json.hpp"
+
+namespace sw {
+
+/// Fills in the `rank` and `world_size` that `hello` leaves out, and adds `launcher`. `relayed` says that the caller
+/// will start a relay if the job has several nodes.
+Result<void> add_launcher(Json& hello, bool relayed);
+
+}  // namespace sw

@@ -1,0 +1,31 @@
+// What torchrun or Slurm says of a rank, besides its number.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sw {
+
+/// The machine that a sidecar serves. The first node's sidecar is where the ranks of all nodes meet.
+struct Node {
+  int index = 0;
+  int count = 1;
+  std::vector<int> ranks;  // sorted; empty on the only node, which has them all
+  bool relayed = false;    // a relay will link it to the other nodes
+
+  bool operator==(const Node&) const = default;
+
+  [[nodiscard]] bool holds(int rank) const { return count == 1 || std::ranges::binary_search(ranks, rank); }
+};
+
+struct Launcher {
+  std::string start;                    // differs from one start of the job's ranks to the next
+  std::optional<std::string> run_name;  // for a run without one: the same on every node and after a restart
+  bool will_restart = false;            // if a rank fails
+  std::optional<std::string> error_file;
+  Node node;
+};
+
+}  // namespace sw

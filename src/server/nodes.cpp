@@ -1,0 +1,134 @@
+#include "server/nodes.hpp"
+
+#include <numeric>
+
+namespace sw {
+
+Nodes::Nodes(const Node& node, Ledger& ledger, Diagnostics& diagnostics, Inlets inlets)
+    : node_(node),
+      ledger_(ledger),
+      diagnostics_(diagnostics),
+      inlets_(std::move(inlets)),
+      world_size_(ledger.with([](Report& report) { return static_cast<int>(report.ranks.size()); })),
+      courier_(node.count > 1 && node.relayed) {
+  if (node.count == 1) return;
+  const int attempt = ledger.with([&](Report& report) {
+    report.node = {node.index, node.count, wall_now()};
+    for (int rank = 0; rank < world_size_; ++rank) {
+      if (!node.holds(rank)) report.ranks[rank].state = RankState::remote;
+    }
+    return report.attempt;
+  });
+  if (!is_first()) send_to_peers(note::Here{attempt, node.ranks});
+}
+
+std::vector<int> Nodes::peers() const {
+  std::vector<int> nodes(is_first() ? node_.count - 1 : 1);
+  std::iota(nodes.begin(), nodes.end(), is_first() ? 1 : 0);
+  return nodes;
+}
+
+void Nodes::send_to_peers(Note note) {
+  if (!linked()) return;
+  const std::string text = encode_note(std::move(note));
+  for (const int node : peers()) courier_.send(node, text);
+}
+
+void Nodes::tell(const Failure& poison) {
+  if (is_first() || node_.holds(poison.origin.rank)) send_to_peers(poison);
+}
+
+void Nodes::tell(const Stop& stop) {
+  if (stop.reason != StopReason::device_poisoned) send_to_peers(stop);  // poison crosses as its failure
+}
+
+void Nodes::receive(const message::Carry& piece) {
+  if (const std::scoped_lock lock(mutex_); !linked() || silent_.contains(piece.node)) return;
+  std::optional<std::string> trouble = piece.lost;
+  if (const auto text = trouble ? std::nullopt : courier_.receive(piece)) {
+    auto note = decode_note(*text, world_size_);
+    if (note) return hear(piece.node, std::move(*note));
+    trouble = note.error().message;
+  }
+  if (!trouble) return;
+  diagnostics_.warn(fmt::format("node {}", piece.node), "the link to it is lost: " + *trouble);
+  lose(piece.node);
+}
+
+void Nodes::hear(int node, Note note) {
+  const auto post = [&](auto body) { inlets_.post({{wall_now()}, std::move(body)}); };
+  std::visit(Overloaded{
+                 [&](note::Here& here) {
+                   ledger_.with([&](Report& report) { report.node.attempts[node] = here.attempt; });
+                   {
+                     const std::scoped_lock lock(mutex_);
+                     ranks_[node] = here.ranks;
+                   }
+                   post(event::RemoteRanks{std::move(here.ranks), RankState::running});
+                 },
+                 [&](note::RankIs& is) { post(event::RemoteRanks{{is.rank}, is.state}); },
+                 [&](note::Bye&) { lose(node); },
+                 [&](event::Share& share) {
+                   share.id.node = node;
+                   post(std::move(share));
+                 },
+                 [&](event::Outcome& outcome) { post(std::move(outcome)); },
+                 [&](Stop& stop) { inlets_.stop(std::move(stop)); },
+                 [&](Failure& poison) {
+                   if (!node_.holds(poison.origin.rank)) inlets_.record(poison);
+                 },
+             },
+             note);
+}
+
+void Nodes::lose(int node) {
+  event::RemoteRanks gone{.state = RankState::lost, .node_gone = node};
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!linked() || !silent_.insert(node).second) return;
+    if (is_first()) gone.ranks = ranks_[node];
+    // A node that never spoke has not named its ranks, but with the last one all are gone.
+    for (int rank = 0; is_first() && std::ssize(silent_) == node_.count - 1 && rank < world_size_; ++rank) {
+      if (!node_.holds(rank)) gone.ranks.push_back(rank);
+    }
+  }
+  inlets_.post({.origin = {wall_now()}, .body = std::move(gone), .barrier = true});
+}
+
+void Nodes::lose_all() {
+  for (const int node : peers()) lose(node);
+}
+
+void Nodes::take(const Event& event) {
+  if (!linked()) return;
+  // A rank's last share goes before the news of its end, or the first node would not wait for it.
+  for (const event::Share& share : event.shares) send_to_peers(share);
+  const auto* change = std::get_if<event::RankChange>(&event.body);
+  if (change && !is_first()) send_to_peers(note::RankIs{event.origin.rank, change->state});
+  for (const Met& met : event.met) {
+    for (const event::ShareId& id : met.shares) {
+      const event::Outcome outcome{id.number, met.values.value_or(EpochValues()), met.to_store, met.keeping,
+                                   met.should_stop.value_or(false)};
+      courier_.send(id.node, encode_note(outcome));
+    }
+  }
+  const auto* remote = std::get_if<event::RemoteRanks>(&event.body);
+  if (remote && remote->node_gone) gone_.insert(*remote->node_gone);
+  if (change || remote) close_if_done();
+}
+
+void Nodes::close_if_done() {
+  const auto any = [&](auto... states) {
+    return ledger_.with([&](Report& report) {
+      return std::ranges::any_of(report.ranks, [&](const RankReport& rank) { return ((rank.state == states) || ...); });
+    });
+  };
+  const bool died = any(RankState::lost, RankState::failed, RankState::interrupted);
+  const bool ranks_done = !any(RankState::running, RankState::detached) && (died || !any(RankState::waiting));
+  // After its own ranks have finished, the first node still holds the meetings of the others.
+  if (gone_.size() < peers().size() && !(ranks_done && (died || !is_first()))) return;
+  send_to_peers(note::Bye{});
+  courier_.close(!died);
+}
+
+}  // namespace sw
