@@ -7,6 +7,7 @@ node, and each of those has one to the first.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import json
 import math
@@ -58,6 +59,7 @@ class Line:
                 work(self._connect(), *arguments)
             except Exception as error:  # whatever it is, the other node is out of reach
                 self._sidecar.pass_on(self._peer, lost=f"{type(error).__name__}: {error}".splitlines()[0])
+                self.outgoing.put(None)
 
         thread = threading.Thread(target=guarded, daemon=True)
         thread.start()
@@ -65,13 +67,12 @@ class Line:
 
     def _connect(self) -> Any:
         """A client for each thread, since one that waits for a key can do nothing else."""
-        from torch.distributed import PrefixStore, TCPStore  # noqa: PLC0415 - takes seconds
-
+        distributed = importlib.import_module("torch.distributed")  # here, since it takes seconds and may fail
         is_up = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         patience = timedelta(seconds=SILENCE_SECONDS if is_up else STORE_START_SECONDS)
-        store = TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
+        store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
         store.set_timeout(timedelta(seconds=SILENCE_SECONDS))
-        return PrefixStore(f"stepwatch/{self._run}", store)
+        return distributed.PrefixStore(f"stepwatch/{self._run}", store)
 
     def _meet(self, store: Any) -> str | None:
         """The other relay's name. Keys outlive a restart, so each side must see its own new name given back."""
@@ -90,6 +91,7 @@ class Line:
 
     @staticmethod
     def _is_live(store: Any, key: str) -> bool:
+        """A relay that is still looking for us keeps writing its age."""
         before = store.get(key)
         time.sleep(0.5)
         return bool(store.get(key) != before)

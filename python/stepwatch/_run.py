@@ -44,7 +44,7 @@ class Values(Mapping[str, Any]):
     """What `run.should_stop` was when the split had ended."""
 
     should_save: bool
-    """True if `keep` wants a checkpoint of this epoch."""
+    """True if `keep` wants a checkpoint of this epoch, or if the sidecar did not answer."""
 
     obsolete_epochs: list[int]
     """The epochs whose checkpoints `keep` no longer needs, once this one is saved."""
@@ -55,7 +55,7 @@ class Values(Mapping[str, Any]):
     def __init__(self, results: Mapping[str, Any], should_stop: bool = False) -> None:
         self.epoch = results.get("epoch")
         self.should_stop = should_stop
-        self.should_save = results.get("should_save", False)
+        self.should_save = results.get("should_save", True)
         self.obsolete_epochs = results.get("obsolete_epochs", [])
         self.best_epoch = results.get("best_epoch")
         self._values: dict[str, Any] = _json.to_value(results["values"])

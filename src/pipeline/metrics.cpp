@@ -1,5 +1,7 @@
 // Metrics: keeps a tally for each rank and split, and merges them when a split ends. On a node other than the
 // first, that gives only a share, and the first node merges the shares.
+#include <fmt/format.h>
+
 #include <set>
 
 #include "pipeline/meetings.hpp"

@@ -52,6 +52,7 @@ void Nodes::receive(const message::Carry& piece) {
   }
   if (!trouble) return;
   diagnostics_.warn(fmt::format("node {}", piece.node), "the link to it is lost: " + *trouble);
+  courier_.send(piece.node, encode_note(note::Bye{}));  // if it can still hear, it should not wait for us
   lose(piece.node);
 }
 

@@ -42,8 +42,12 @@ std::string cell(const Json& series, const char* landmark) {
   std::string shown = value.is_number() ? fmt::format("{:.6g}", value.get<double>()) : plain(value);
   if (value.is_null()) shown = "-";
   if (value.is_structured()) shown = value.is_array() ? "[...]" : "{...}";
-  return fmt::format("{} ({} {}{})", shown, scope, dump(point.at(scope)),
-                     point.contains("incomplete") ? ", incomplete" : "");
+  std::string place = fmt::format("{} {}", scope, dump(point.at(scope)));
+  const auto of_later_rank = [&](const char* one) {
+    return series.at(one).is_object() && series[one].value("rank", 0) > 0;
+  };
+  if (std::ranges::any_of(landmarks, of_later_rank)) place += ", rank " + dump(point.at("rank"));
+  return fmt::format("{} ({}{})", shown, place, point.contains("incomplete") ? ", incomplete" : "");
 }
 
 std::string label(const Json& series) { return plain(series.at("split")) + "/" + plain(series.at("metric")); }
@@ -94,6 +98,8 @@ std::string side_by_side(const Json& runs) {
       }
     }
   }
+  std::erase_if(table,
+                [&](const auto& row) { return row[0].empty() && std::ranges::count(row, "-") == std::ssize(runs); });
   return lay_out(table);
 }
 

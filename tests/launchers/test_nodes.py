@@ -68,6 +68,7 @@ def test_splits_that_are_open_at_the_end_are_merged_after_the_first_node_has_fin
         (n, n) for n in range(4)
     ]
     assert stepwatch.read("runs/r").summary("step")["train/loss"]["highest"]["rank"] == 3
+    assert "3 (step 1, rank 3)" in work.stepwatch("summary", "runs/r").stdout
     assert [rank["state"] for rank in merged_report()["ranks"]] == ["finished"] * 4
 
 

@@ -147,3 +147,21 @@ def checkpoints_trainer():
 def test_python_is_left_with_the_best_and_the_last(work):
     assert work.under_run(checkpoints_trainer).returncode == 0
     assert sorted(path.name for path in work.path.glob("*.pt")) == ["epoch-2.pt", "epoch-4.pt"]
+
+
+def orphaned_trainer():
+    import os
+    import signal
+
+    import stepwatch
+
+    with stepwatch.init("r", keep={"last": 1}) as run:
+        os.kill(int(os.environ["SIDECAR"]), signal.SIGKILL)
+        values = run.valid.end()
+        assert (values.complete, values.should_save, values.obsolete_epochs) == (False, True, [])
+
+
+def test_a_loop_whose_sidecar_has_gone_still_saves(work, sidecar, monkeypatch):
+    monkeypatch.setenv("STEPWATCH_SOCKET", sidecar.socket)
+    monkeypatch.setenv("SIDECAR", str(sidecar.process.pid))
+    work.python(orphaned_trainer)
