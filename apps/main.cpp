@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "core/text.hpp"
 #include "cuda/reader_process.hpp"
+#include "postmortem/copier_process.hpp"
 #include "server/serve.hpp"
 
 namespace sw {
@@ -21,6 +22,10 @@ class CommandLine {
     command("doctor", "Check this machine's driver, kernels, pinned memory, IPC and NVML", doctor_command);
     command("reader", "", [] {
       cuda::serve_reads();
+      return 0;
+    })->group("");
+    command("copier", "", [] {
+      serve_copies();
       return 0;
     })->group("");
   }

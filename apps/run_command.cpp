@@ -9,6 +9,8 @@
 
 #include "child_sidecar.hpp"
 #include "commands.hpp"
+#include "postmortem/command_findings.hpp"
+#include "stderr_tap.hpp"
 #include "store/attempt.hpp"
 #include "store/report_file.hpp"
 #include "view/report_text.hpp"
@@ -19,7 +21,8 @@ namespace {
 
 struct Ending {
   ExitStatus status;
-  bool interrupted = false;  // someone asked `run` itself to end
+  bool interrupted = false;       // someone asked `run` itself to end
+  Json scanned = Json::object();  // from its stderr
 };
 
 Fd catch_signals() {
@@ -34,7 +37,8 @@ Fd catch_signals() {
 Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar) {
   const Fd signals = catch_signals();
   ::setenv("STEPWATCH_SOCKET", sidecar.socket().c_str(), 1);
-  const auto child = spawn(command);
+  StderrTap tap;
+  const auto child = spawn(command, tap.redirection());
   if (!child) {
     const auto* number = child.error().find<std::int64_t>("errno");
     return {{complain(child.error().message, number && *number == ENOENT ? 127 : 126)}};  // as a shell does
@@ -56,6 +60,7 @@ Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar
     if (number != SIGCHLD && !from_keyboard) ::kill(*child, number);
   }
   ending.status = ExitStatus::from_wait(status);
+  ending.scanned = tap.finish();
   return ending;
 }
 
@@ -84,6 +89,7 @@ int conclude(Json& report, const Ending& ending) {
     if (!killed) report["status"] = name_of(Status::failed);
     if (was_interrupted) report["status"] = name_of(Status::stopped);
   }
+  add_command_findings(report, ending.status, ending.scanned);
   if (report["device_poisoned"] == true) return exit_poisoned;
   return stopped_by_failure ? exit_failed : 0;
 }

@@ -16,7 +16,8 @@ stepwatch_part(metrics USES core)
 stepwatch_part(store USES core wire LINKS SQLite::SQLite3)
 stepwatch_part(pipeline USES core cuda reduce metrics store)
 stepwatch_part(view USES core wire)
-stepwatch_part(server USES core cuda wire store view pipeline)
+stepwatch_part(postmortem USES core cuda wire store)
+stepwatch_part(server USES core cuda wire store view pipeline postmortem)
 stepwatch_part(client USES core cuda reduce wire)
 
 # Highway's AVX-512 code needs constants folded, so this file does not compile unoptimised.

@@ -5,17 +5,6 @@
 namespace sw::python {
 namespace {
 
-void check_signals() {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-template <class Wait>
-auto without_gil(Wait wait) {
-  const nb::gil_scoped_release released;
-  return wait();
-}
-
 template <class T>
 T or_raise(Result<T> result) {
   if (result) return std::move(*result);

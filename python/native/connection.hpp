@@ -19,6 +19,17 @@ template <class... Arguments>
   throw nb::python_error();
 }
 
+inline void check_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+template <class Wait>
+auto without_gil(Wait wait) {
+  const nb::gil_scoped_release released;
+  return wait();
+}
+
 class Connection {
  public:
   explicit Connection(const ClientOptions& options);

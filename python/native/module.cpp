@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "core/split.hpp"
+#include "guard.hpp"
 #include "log.hpp"
 
 namespace nb = nanobind;
@@ -52,4 +53,5 @@ NB_MODULE(_native, module) {
       .def_prop_ro("name", [](const Connection& self) { return self.client().identity().name; })
       .def_prop_ro("dir", [](const Connection& self) { return self.client().identity().dir; })
       .def_prop_ro("attempt", [](const Connection& self) { return self.client().identity().attempt; });
+  sw::python::define_guard(module);
 }

@@ -3,19 +3,10 @@
 #include <unordered_map>
 
 #include "client/dlpack_tensor.hpp"
+#include "exchange_table.hpp"
 
 namespace sw::python {
 namespace {
-
-/// The start of DLPack 1's table of C functions, which Debian's header is too old to declare.
-struct ExchangeTable {
-  std::uint32_t major;
-  std::uint32_t minor;
-  const ExchangeTable* older;
-  std::array<void*, 3> not_used_here;
-  int (*describe)(void* object, DLTensor* out);
-  int (*current_stream)(DLDeviceType type, std::int32_t device, void** out);
-};
 
 /// The values of `_tensors.Way`.
 enum class Way : std::uint8_t { number, buffer, exchange, exported };
@@ -33,13 +24,8 @@ const Route& route_for(std::string_view name, nb::handle value) {
   if (const auto known = routes.find(type.ptr()); known != routes.end()) return known->second;
 
   Route route{static_cast<Way>(nb::cast<int>(helper("way_for")(nb::str(name.data(), name.size()), type)))};
-  if (route.way == Way::exchange) {
-    const nb::object capsule = type.attr("__dlpack_c_exchange_api__");
-    route.table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    PyErr_Clear();
-    while (route.table != nullptr && route.table->major != 1) route.table = route.table->older;
-    if (route.table == nullptr || route.table->describe == nullptr) route.way = Way::exported;
-  }
+  if (route.way == Way::exchange) route.table = exchange_table_of(type);
+  if (route.way == Way::exchange && route.table == nullptr) route.way = Way::exported;
   return routes.emplace(type.inc_ref().ptr(), route).first->second;  // kept, so that no other type gets its address
 }
 

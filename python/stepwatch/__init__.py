@@ -1,9 +1,22 @@
 """A metrics sidecar for training loops. Start with `stepwatch.init`."""
 
-from stepwatch._errors import DevicePoisoned, Error
+from stepwatch._errors import DevicePoisoned, Error, NoRescue
 from stepwatch._init import init
 from stepwatch._native import version as __version__
 from stepwatch._read import StoredRun, read
+from stepwatch._restore import restore
 from stepwatch._run import Run, Split, Values
 
-__all__ = ["DevicePoisoned", "Error", "Run", "Split", "StoredRun", "Values", "__version__", "init", "read"]
+__all__ = [
+    "DevicePoisoned",
+    "Error",
+    "NoRescue",
+    "Run",
+    "Split",
+    "StoredRun",
+    "Values",
+    "__version__",
+    "init",
+    "read",
+    "restore",
+]

@@ -15,6 +15,12 @@ class InvalidArgument(Error, ValueError):
     """A refusal that is the caller's mistake, so it is a ValueError too."""
 
 
+class NoRescue(Error):
+    """`restore` found nothing to load."""
+
+    __module__ = "stepwatch"
+
+
 class DevicePoisoned(Error):
     """A CUDA context of this run, on this rank or another, can do no more work. `report` is the run's report."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -128,6 +128,7 @@ class Run:
 
     def __init__(self, connection: _native.Connection) -> None:
         self._connection = connection
+        self._remove_guard: Callable[[], None] = lambda: None
         self.train = Split(connection, "train")
         self.valid = Split(connection, "valid")
         self.test = TestSplits(connection, "test")
@@ -171,6 +172,15 @@ class Run:
         error: dict[str, Any] | None = _json.loads(self._connection.error())
         return error
 
+    def guard(self, model: Any, optimizer: Any = None, *, reserve: bool = False) -> None:
+        """Prepares a PyTorch model for the post-mortem: a bad index is named, and the training state is rescued.
+
+        With `reserve`, the sidecar makes its CUDA context now, for a GPU that will have no room for it later.
+        """
+        from stepwatch import _guard  # noqa: PLC0415 - it imports PyTorch
+
+        self._remove_guard = _guard.start(self._connection, model, optimizer, reserve).remove
+
     def sync_stop(self) -> bool:
         """Waits until every rank has called it, and gives all of them the same `should_stop`."""
         return self._connection.sync_stop()
@@ -184,6 +194,7 @@ class Run:
         self._end(None, may_raise=True)
 
     def _end(self, error: BaseException | None, *, may_raise: bool) -> None:
+        self._remove_guard()
         outcome, message = ending_for(error)
         if outcome != "finished":
             _nodes.let_relay_go()

@@ -28,6 +28,11 @@ def _is(kind: type, module: str, *names: str) -> bool:
     return library is not None and issubclass(kind, tuple(getattr(library, name) for name in names))
 
 
+def has_own_elements(kind: type) -> bool:
+    """False for the PyTorch tensor types that export without an error, but with an address that points nowhere."""
+    return getattr(kind, "__torch_dispatch__", None) is getattr(sys.modules["torch"].Tensor, "__torch_dispatch__", None)
+
+
 def way_for(name: str, kind: type) -> Way:
     """Raises TypeError for a type that `log` does not take."""
     if issubclass(kind, numbers.Real) or _is(kind, "numpy", "bool_"):
@@ -37,9 +42,7 @@ def way_for(name: str, kind: type) -> Way:
     if _is(kind, "numpy", "ndarray"):
         return Way.BUFFER
     if _is(kind, "torch", "Tensor"):
-        plain = sys.modules["torch"].Tensor
-        # These export without an error, but with an address that points nowhere.
-        if getattr(kind, "__torch_dispatch__", None) is not getattr(plain, "__torch_dispatch__", None):
+        if not has_own_elements(kind):
             raise TypeError(f"{name} is a {kind.__name__}, which has no elements of its own; log a plain tensor")
         return Way.EXCHANGE if hasattr(kind, "__dlpack_c_exchange_api__") else Way.EXPORTED
     if hasattr(kind, "__dlpack__") or (_is(kind, "numpy", "generic") and kind.__name__ == "bfloat16"):

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Seconds hello_patience = 60s;  // the run's last attempt may still be winding down
+constexpr Seconds hello_patience = 300s;  // the run's last attempt may still be being rescued
 constexpr Seconds finish_patience = 10s;
 constexpr Seconds report_patience = 3s;
 
@@ -62,6 +62,11 @@ RunIdentity identity_from(const Json& ok, const Json& hello_json, const ClientOp
 Client::Client(Fd socket, RingWriter ring, Seconds patience)
     : link_(std::move(socket)), patience_(patience), poster_(std::move(ring)) {}
 
+Client::~Client() {
+  link_.close();  // its thread uses the guard
+  guard_.handover().disarm();
+}
+
 Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, const Interrupt& interrupt) {
   auto hello = hello_for(options);
   if (!hello) return pass_on(hello);
@@ -87,7 +92,10 @@ Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, co
       Problem ignored;  // the sidecar has accepted these metrics
       client->poster_.set_metrics(decode_metrics(Field(&ok["metrics"], "metrics", ignored)));
       client->identity_ = identity_from(ok, *hello, options);
-      client->link_.watch_gpus();
+      if (const Json& resume = (*hello)["resume"]; resume.contains("step")) {
+        client->guard_.journal().start_at(integer_from_json(resume["step"]).value_or(0));
+      }
+      client->link_.watch_gpus([&handover = client->guard_.handover()] { handover.attend(); });
       return client;
     });
   }
@@ -109,6 +117,8 @@ bool Client::usable() {
 
 std::uint64_t Client::log(Batch& batch, std::span<const cuda::Stream> streams) {
   if (!usable()) return 0;
+  if (batch.split == train_split && batch.step.value_or(0) >= 0 && batch.step < limits::counter)
+    guard_.journal().logged(batch.step);
   std::unique_lock lock(mutex_);
   const Poster::Posted posted = poster_.post(batch, streams);
   lock.unlock();
@@ -134,7 +144,7 @@ std::optional<std::string> Client::ask(std::string_view request, Seconds patienc
     return poster_.post_line(line);
   };
   // After a fault, which went over the socket, the `end` must not overtake it through the ring.
-  const bool over_socket = link_.reported_fault() && despite_poison;
+  const bool over_socket = link_.own_poison() != 0 && despite_poison;
   if (over_socket) link_.send(line);
   while (!over_socket && !try_to_post() && !link_.gone() && !give_up() && steady_now() < deadline) {
     if (interrupt) interrupt();
@@ -183,6 +193,8 @@ void Client::finish(std::string_view outcome, const std::optional<std::string>& 
   if (link_.in_forked_child() || finished_.exchange(true)) return;
   // The trainer may have met the error before the watcher has.
   if (cuda::Health::of_process().discover()) link_.probe_gpus();
+  guard_.handover().await_mapped();
+  guard_.handover().disarm();
   Json request{{"type", "end"}, {"outcome", outcome}};
   if (message) request["message"] = excerpt(*message, longest_message);
   try {
@@ -209,11 +221,16 @@ std::optional<std::string> Client::fetch_report(const Interrupt& interrupt) {
 }
 
 Client::Poisoning Client::poisoning(const Interrupt& interrupt) {
+  guard_.handover().await_mapped();
   Json report = parse_object(fetch_report(interrupt).value_or(""));
   // The sidecar writes the file before anything else, so it is there even if the sidecar is too busy to answer.
   if (report["device_poisoned"] != true) report = parse_object(read_file(identity_.dir + "/report.json").value_or(""));
   if (report["device_poisoned"] != true) report = {{"run", identity_.name}, {"device_poisoned", true}};
-  return {link_.poison_message(), dump(report)};
+  std::string message = link_.poison_message();
+  for (const Json& finding : report.value("findings", Json::array())) {
+    if (finding.value("code", "") == "index_out_of_bounds") message += "\n" + finding.value("message", "");
+  }
+  return {message, dump(report)};
 }
 
 std::string Client::error() {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/find_sidecar.hpp"
-#include "client/link.hpp"
+#include "client/guard.hpp"
 #include "client/poster.hpp"
 
 namespace sw {
@@ -39,7 +39,14 @@ class Client {
 
   Client(Fd socket, RingWriter ring, Seconds patience);
 
+  ~Client();
+
   [[nodiscard]] const RunIdentity& identity() const { return identity_; }
+  [[nodiscard]] Guard& guard() { return guard_; }
+
+  /// False once the run has finished or the sidecar has gone, and in a forked child.
+  [[nodiscard]] bool active() const { return !link_.in_forked_child() && !finished_ && !link_.gone(); }
+  [[nodiscard]] bool run_died() const { return link_.run_died(); }
 
   /// Never waits. Gives a number for `gpu_finished`, or 0 if no GPU reads the tensors after it returns.
   std::uint64_t log(Batch& batch, std::span<const cuda::Stream> streams);
@@ -67,7 +74,7 @@ class Client {
     std::string report;  // JSON
   };
 
-  /// Once `poisoned`: waits a few seconds at most for the sidecar's report.
+  /// Once `poisoned`: waits for the sidecar's report and, if the rank is guarded, until its memory is mapped.
   Poisoning poisoning(const Interrupt& interrupt = {});
 
   /// The run's whole error as JSON, as of the last call that waited for the sidecar; "null" if there is none.
@@ -81,6 +88,7 @@ class Client {
   void warn_once(std::atomic<bool>& warned, std::string_view text) const;
 
   Link link_;
+  Guard guard_{link_};
   RunIdentity identity_;
   Seconds patience_;
   std::atomic<bool> agreed_to_stop_ = false;

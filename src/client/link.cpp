@@ -98,9 +98,9 @@ void Link::probe_gpus() {
     gpu_named_ = true;
     send(dump({{"type", "_uses_gpu"}, {"gpu", to_text(*gpu)}}));
   }
-  const auto poison = fault_sent_ ? std::nullopt : health.probe();
+  const auto poison = own_poison_ != 0 ? std::nullopt : health.probe();
   if (!poison) return;
-  fault_sent_ = true;
+  own_poison_ = poison->status;
   send(dump({{"type", "_uses_gpu"}, {"gpu", to_text(poison->gpu)}}));
   send(dump({{"type", "fault"}, {"cuda", poison->status}, {"message", poison->text}, {"sticky", true}}));
   if (!poisoned_) note_poison(cuda::execution_cause(poison->status, poison->text, true).message);
@@ -113,7 +113,10 @@ void Link::hear(std::string_view line) {
   const auto text = [&](const char* key) { return json[key].is_string() ? json[key].get<std::string>() : ""; };
   if (json["type"] == "stop") {
     stop_pushed_ = true;
+    if (json["reason"] == name_of(StopReason::stall)) stalled_ = true;
     if (json["reason"] == name_of(StopReason::device_poisoned)) note_poison(text("message"));
+  } else if (json["type"] == "_is_gpu_busy") {
+    if (cuda::Health::of_process().busy()) send(R"({"type":"_gpu_busy"})");
   } else if (json["type"] == "diagnostic") {
     print_to_stderr(text("text"));
   } else if (json["id"].is_number_integer()) {
@@ -148,6 +151,7 @@ void Link::watch() {
       next_discovery = steady_now() + std::chrono::milliseconds(discover_every_ms);
     }
     if (has_gpu) probe_gpus();
+    each_turn_();
   }
 }
 

@@ -39,13 +39,22 @@ class Link {
   std::optional<std::string> await(std::int64_t id, Instant deadline, const Interrupt& interrupt,
                                    const std::function<bool()>& give_up = {});
 
-  /// Once the sidecar has said yes to `hello`, the thread starts to probe this process's GPUs.
-  void watch_gpus() { watching_ = true; }
+  /// Once the sidecar has said yes to `hello`, the thread starts to probe this process's GPUs. It calls
+  /// `each_turn` after each probe.
+  void watch_gpus(std::function<void()> each_turn) {
+    each_turn_ = std::move(each_turn);
+    watching_ = true;
+  }
 
   /// Probes now, on the caller's thread.
   void probe_gpus();
 
-  [[nodiscard]] bool reported_fault() const { return fault_sent_; }
+  /// The CUDA error that has poisoned a context of this process, or 0.
+  [[nodiscard]] int own_poison() const { return own_poison_; }
+
+  /// Poison, on any rank, or a stall has stopped the run.
+  [[nodiscard]] bool run_died() const { return poisoned_ || stalled_; }
+
   [[nodiscard]] bool gone() const { return gone_; }
   [[nodiscard]] bool stop_pushed() const { return stop_pushed_; }
   [[nodiscard]] bool poisoned() const { return poisoned_; }
@@ -61,6 +70,7 @@ class Link {
   Fd socket_;
   ForkGuard fork_guard_;
   Fd closing_;  // an eventfd
+  std::function<void()> each_turn_;
   std::mutex sending_;
   std::mutex probing_;
   bool gpu_named_ = false;  // guarded by probing_
@@ -72,7 +82,8 @@ class Link {
   std::string poison_message_;
 
   std::atomic<bool> watching_ = false;
-  std::atomic<bool> fault_sent_ = false;
+  std::atomic<int> own_poison_ = 0;
+  std::atomic<bool> stalled_ = false;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> stop_pushed_ = false;
   std::atomic<bool> poisoned_ = false;

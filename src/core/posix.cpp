@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -20,6 +21,13 @@ Checked<Mapping> Mapping::of(int fd, std::size_t bytes) {
   void* address = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (address == MAP_FAILED) return fail_system("mmap", errno);
   return adopt({static_cast<std::byte*>(address), bytes});
+}
+
+Checked<Mapping> Mapping::of_sealed(int fd) {
+  struct stat status{};
+  const int seals = ::fcntl(fd, F_GET_SEALS);
+  if (seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(fd, &status) == 0) return of(fd, status.st_size);
+  return fail(Code::invalid_operation, "shared memory must be a memfd that is sealed against shrinking");
 }
 
 Mapping Mapping::adopt(std::span<std::byte> released) {
@@ -43,8 +51,18 @@ Checked<Fd> make_memory_file(const char* name, std::size_t bytes) {
 Checked<void> write_all(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = ::write(fd, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return fail_system("write", errno);
+    if (written < 0 && errno == EAGAIN) wait_ready(fd, POLLOUT, Instant::max());
+    if (written < 0 && errno != EINTR && errno != EAGAIN) return fail_system("write", errno);
     if (written > 0) bytes.remove_prefix(written);
+  }
+  return {};
+}
+
+Checked<void> write_at(int fd, std::span<const std::byte> bytes, std::int64_t offset) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t written = ::pwrite(fd, &bytes[done], bytes.size() - done, offset + static_cast<off_t>(done));
+    if (written < 0 && errno != EINTR) return fail_system("pwrite", errno);
+    if (written > 0) done += written;
   }
   return {};
 }

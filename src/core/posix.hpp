@@ -35,6 +35,9 @@ class Mapping {
  public:
   static Checked<Mapping> of(int fd, std::size_t bytes);
 
+  /// All of a peer's memory file. Unsealed, the peer could shrink it and kill this process with SIGBUS.
+  static Checked<Mapping> of_sealed(int fd);
+
   static Mapping adopt(std::span<std::byte> released);
 
   Mapping() = default;
@@ -57,6 +60,7 @@ class Mapping {
 Checked<Fd> make_memory_file(const char* name, std::size_t bytes);
 
 Checked<void> write_all(int fd, std::string_view bytes);
+Checked<void> write_at(int fd, std::span<const std::byte> bytes, std::int64_t offset);
 
 /// Fewer bytes than asked for only at the end of the file.
 Checked<std::size_t> read_at(int fd, std::span<std::byte> into, std::int64_t offset);

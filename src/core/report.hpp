@@ -3,6 +3,7 @@
 
 #include "core/diagnostics.hpp"
 #include "core/failure.hpp"
+#include "core/rescue.hpp"
 #include "core/settings.hpp"
 #include "core/split.hpp"
 #include "core/values.hpp"
@@ -80,6 +81,7 @@ struct Report {
   Error error;
   std::vector<RankReport> ranks;
   std::vector<Finding> findings;
+  std::map<int, Rescue> rescues;  // by rank
   std::vector<Warning> diagnostics;
   NodeReport node;
 

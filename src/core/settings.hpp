@@ -8,10 +8,10 @@
 
 namespace sw {
 
-enum class StopReason : std::uint8_t { requested, early_stopping, non_finite, any_failure, device_poisoned };
+enum class StopReason : std::uint8_t { requested, early_stopping, non_finite, any_failure, stall, device_poisoned };
 template <>
-inline constexpr auto names_of<StopReason> =
-    std::to_array<std::string_view>({"requested", "early_stopping", "non_finite", "any_failure", "device_poisoned"});
+inline constexpr auto names_of<StopReason> = std::to_array<std::string_view>(
+    {"requested", "early_stopping", "non_finite", "any_failure", "stall", "device_poisoned"});
 
 constexpr bool is_failure(StopReason reason) { return reason > StopReason::early_stopping; }
 
@@ -25,8 +25,9 @@ struct RunSettings {
   std::int64_t ignore_index = -100;
   std::vector<Expectation> expect;
   std::set<StopReason> stop_on;
-  std::string metrics_json = "[]";  // as they were written, for the clients
-  Goals goals;                      // as they were stated
+  std::string metrics_json = "[]";      // as they were written, for the clients
+  Goals goals;                          // as they were stated
+  std::optional<double> stall_seconds;  // learned, unless given
 };
 
 /// The settings that a `hello` or a configuration file states.
@@ -37,6 +38,7 @@ struct StatedSettings {
   std::optional<std::set<StopReason>> stop_on;
   std::string metrics_json;
   Goals goals;
+  std::optional<double> stall_seconds;
 
   [[nodiscard]] RunSettings over(const RunSettings& base) const {
     return {metrics.value_or(base.metrics),
@@ -45,7 +47,8 @@ struct StatedSettings {
             stop_on.value_or(base.stop_on),
             metrics ? metrics_json : base.metrics_json,
             {goals.early_stopping ? goals.early_stopping : base.goals.early_stopping,
-             goals.keep ? goals.keep : base.goals.keep}};
+             goals.keep ? goals.keep : base.goals.keep},
+            stall_seconds ? stall_seconds : base.stall_seconds};
   }
 
   /// The name of a setting that is stated here with another value than it has in `settings`.
@@ -56,6 +59,7 @@ struct StatedSettings {
     if (stop_on && *stop_on != settings.stop_on) return "stop_on";
     if (goals.early_stopping && goals.early_stopping != settings.goals.early_stopping) return "early_stopping settings";
     if (goals.keep && goals.keep != settings.goals.keep) return "keep settings";
+    if (stall_seconds && stall_seconds != settings.stall_seconds) return "stall_seconds";
     return std::nullopt;
   }
 };

@@ -13,7 +13,7 @@
 namespace sw {
 namespace {
 
-constexpr std::size_t most_passed = 64;
+
 
 struct alignas(cmsghdr) ControlSpace {
   std::array<char, CMSG_SPACE(most_passed * sizeof(int))> bytes{};
@@ -76,6 +76,8 @@ Checked<void> send_all(int socket, std::string_view bytes, Instant deadline, std
     if (sent >= 0) {
       bytes.remove_prefix(sent);
       passed = {};
+    } else if (errno == ETOOMANYREFS && steady_now() < deadline) {
+      ::poll(nullptr, 0, 1);  // the peer has yet to take the descriptors that were sent before
     } else if (errno != EAGAIN && errno != EINTR) {
       return fail_system("sendmsg", errno);
     } else if (!wait_ready(socket, POLLOUT, deadline)) {
@@ -83,6 +85,12 @@ Checked<void> send_all(int socket, std::string_view bytes, Instant deadline, std
     }
   }
   return {};
+}
+
+std::vector<int> numbers_of(std::span<const Fd> files) {
+  std::vector<int> numbers(files.size());
+  std::ranges::transform(files, numbers.begin(), &Fd::get);
+  return numbers;
 }
 
 Received receive_some(int socket, std::span<char> into, std::vector<Fd>* passed) {

@@ -15,6 +15,10 @@ Checked<Fd> connect_to(const std::filesystem::path& path);
 /// Two connected sockets of `type`, such as SOCK_STREAM.
 Checked<std::pair<Fd, Fd>> socket_pair(int type);
 
+inline constexpr std::size_t most_passed = 64;
+
+std::vector<int> numbers_of(std::span<const Fd> files);
+
 /// Never raises SIGPIPE. `passed` are descriptors for the peer, which arrive with the first byte.
 Checked<void> send_all(int socket, std::string_view bytes, Instant deadline, std::span<const int> passed = {});
 

@@ -11,6 +11,7 @@ namespace sw::cuda {
 
 using Status = int;  // CUresult
 using Address = std::uint64_t;
+using Chunk = std::uint64_t;  // CUmemGenericAllocationHandle
 using Context = struct ContextTag*;
 using Stream = struct StreamTag*;
 using Event = struct EventTag*;
@@ -24,12 +25,24 @@ inline constexpr Status not_ready = 600;
 inline constexpr Status already_registered = 712;
 
 inline constexpr int attribute_multiprocessors = 16;
+inline constexpr int attribute_compute_mode = 20;
+inline constexpr int attribute_mps = 133;
 inline constexpr int pointer_context = 1;
+inline constexpr int pointer_buffer_id = 7;
 inline constexpr int pointer_device_ordinal = 9;
+inline constexpr int pointer_pool = 17;
+inline constexpr int handle_posix_descriptor = 1;
 inline constexpr int capture_mode_relaxed = 2;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned register_portable_mapped = 3;
 inline constexpr unsigned ipc_lazy_peer_access = 1;
+
+/// CUmemAccessDesc
+struct Access {
+  int location_type = 1;  // a device
+  int device = 0;
+  int flags = 3;  // read and write
+};
 
 // One line a function: our name, the driver's symbol, the parameters.
 #define SW_DRIVER_FUNCTIONS(X)                                                                                      \
@@ -62,6 +75,15 @@ inline constexpr unsigned ipc_lazy_peer_access = 1;
   X(export_memory, cuIpcGetMemHandle, IpcHandle*, Address)                                                          \
   X(open_memory, cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                              \
   X(close_memory, cuIpcCloseMemHandle, Address)                                                                     \
+  X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*) \
+  X(write_value, cuStreamWriteValue64_v2, Stream, Address, std::uint64_t, unsigned) \
+  X(retain_chunk, cuMemRetainAllocationHandle, Chunk*, Address) \
+  X(release_chunk, cuMemRelease, Chunk) \
+  X(export_chunk, cuMemExportToShareableHandle, int*, Chunk, int, std::uint64_t) \
+  X(import_chunk, cuMemImportFromShareableHandle, Chunk*, std::intptr_t, int) \
+  X(reserve_addresses, cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t) \
+  X(map_chunk, cuMemMap, Address, std::size_t, std::size_t, Chunk, std::uint64_t) \
+  X(set_access, cuMemSetAccess, Address, std::size_t, const Access*, std::size_t) \
   X(open_event, cuIpcOpenEventHandle, Event*, IpcHandle)                                                            \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                            \
   X(module_function, cuModuleGetFunction, Function*, Module, const char*)                                           \

@@ -16,6 +16,7 @@ class Gpu {
   [[nodiscard]] const Driver& driver() const { return *driver_; }
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] const GpuUuid& uuid() const { return uuid_; }
+  [[nodiscard]] Context context() const { return context_; }
   [[nodiscard]] ContextScope enter() const { return {*driver_, context_}; }
 
   /// Pins host memory, unless that is done already, and gives this device's address for it. It may synchronise.

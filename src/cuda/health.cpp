@@ -82,6 +82,19 @@ std::optional<Poison> Health::probe() {
   return std::nullopt;
 }
 
+bool Health::busy() {
+  const std::scoped_lock lock(mutex_);
+  if (retired_ || watched_.empty()) return false;
+  const RelaxedCapture relaxed(*driver_);
+  return std::ranges::any_of(watched_, [&](const Watched& watched) {
+    if (!in_use(*driver_, watched.gpu.ordinal())) return false;
+    const auto scope = watched.gpu.enter();
+    // This fails, harmlessly, just when the query would break another stream's capture.
+    int capturing = 0;
+    return driver_->is_capturing(nullptr, &capturing) == success && driver_->query_stream(nullptr) == not_ready;
+  });
+}
+
 std::optional<GpuUuid> Health::first_gpu() {
   const std::scoped_lock lock(mutex_);
   if (watched_.empty()) return std::nullopt;

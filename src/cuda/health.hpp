@@ -24,6 +24,9 @@ class Health {
   /// Asks each context without waiting for its work, and without disturbing a graph capture.
   std::optional<Poison> probe();
 
+  /// True if the default stream of a context has work that is not finished.
+  bool busy();
+
   /// The first GPU that was seen in use.
   std::optional<GpuUuid> first_gpu();
 

@@ -4,33 +4,24 @@
 
 #include <atomic>
 
-#include "core/posix.hpp"
 #include "core/tensor.hpp"
+#include "cuda/helper_process.hpp"
 #include "cuda/reader_protocol.hpp"
 
 namespace sw::cuda {
 
 class Reader {
  public:
-  Reader() = default;
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { stop(); }
-
   /// Brings the elements to the host, or marks the tensor unreadable if it does not fit its allocation.
   /// It fails if they cannot be had within `patience`. Once `hurry` is set, an event that is not ready is not awaited.
   /// No failure here poisons: the context that failed is ours, not the trainer's.
   Checked<void> fetch(Tensor& tensor, const CudaSource& source, Seconds patience, const std::atomic<bool>& hurry);
 
   /// Ends the process, which gives its GPU memory back.
-  void stop();
+  void stop() { process_.stop(); }
 
  private:
-  Checked<void> start();
-  Checked<ReadReply> ask(const ReadRequest& request, int file, Instant deadline, Seconds patience);
-
-  pid_t process_ = 0;
-  Fd socket_;
+  HelperProcess process_{"reader"};
 };
 
 }  // namespace sw::cuda

@@ -1,11 +1,11 @@
 #include "cuda/reader_process.hpp"
 
-#include <poll.h>
+
 
 #include <map>
 #include <thread>
 
-#include "core/unix_socket.hpp"
+#include "cuda/helper_process.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/reader_protocol.hpp"
@@ -46,7 +46,7 @@ Checked<ReadReply> copy_out(const Driver& driver, Address base, const ReadReques
   });
 }
 
-class Copier {
+class Worker {
  public:
   Checked<ReadReply> read(const ReadRequest& request, int file) {
     if (!gpus_.contains(request.device)) {
@@ -89,16 +89,11 @@ ReadReply failed(const Cause& cause) {
 }  // namespace
 
 void serve_reads() {
-  Copier copier;
-  while (wait_ready(reader_socket, POLLIN, Instant::max())) {
-    ReadRequest request;
-    std::vector<Fd> passed;
-    const Received got = receive_some(reader_socket, {reinterpret_cast<char*>(&request), sizeof request}, &passed);
-    if (got.bytes != sizeof request || passed.size() != 1) return;
-    const auto outcome = copier.read(request, passed[0].get());
-    const ReadReply reply = outcome ? *outcome : failed(outcome.error());
-    if (!send_all(reader_socket, {reinterpret_cast<const char*>(&reply), sizeof reply}, Instant::max())) return;
-  }
+  Worker worker;
+  serve_daemon<ReadRequest>([&](const ReadRequest& request, const std::vector<Fd>& passed) {
+    const auto outcome = worker.read(request, passed.at(0).get());
+    return outcome ? *outcome : failed(outcome.error());
+  });
 }
 
 }  // namespace sw::cuda

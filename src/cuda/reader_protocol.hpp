@@ -6,9 +6,6 @@
 
 namespace sw::cuda {
 
-/// The reader finds its end of the socket here.
-inline constexpr int reader_socket = 3;
-
 /// Comes with a memory file of `bytes` bytes, which the reader fills.
 struct ReadRequest {
   GpuUuid device{};

@@ -49,7 +49,11 @@ bool Conversation::take(Request& request, const Arrival& arrival) {
   // The fault that stops the run passes a full bus. There is only one such, so the bus stays bounded.
   const auto* fault = request.message ? std::get_if<message::Fault>(&*request.message) : nullptr;
   const bool urgent = fault != nullptr && run_ && !run_->abandoned() && cause_of(*fault).poisons;
-  return (urgent || !backed_up()) && dispatch(request, arrival);
+  // These come on either side of that fault, and put nothing on the bus.
+  const bool aside =
+      request.message && !request.id &&
+      is_one_of<message::UsesGpu, message::Guarded, message::HandsOver, message::GpuBusy>(*request.message) && run_;
+  return (urgent || aside || !backed_up()) && dispatch(request, arrival);
 }
 
 bool Conversation::dispatch(Request& request, const Arrival& arrival) {
@@ -233,7 +237,28 @@ Result<bool> Conversation::handle(message::Dropped& dropped, const Context& cont
 
 Result<bool> Conversation::handle(message::UsesGpu& uses, const Context& context) {
   run_->ledger().with([&](Report& report) { report.ranks[rank_].gpu = to_text(uses.gpu); });
-  run_->bus().post(event(context));
+  run_->gpus().add(rank_, uses.gpu);
+  answer_now(context.id);
+  return true;
+}
+
+Result<bool> Conversation::handle(message::Guarded& guarded, const Context& context) {
+  run_->rescuer().guard(rank_, guarded.reserve_on);
+  if (guarded.warning) run_->diagnostics().warn("guard", *guarded.warning);
+  answer_now(context.id);
+  return true;
+}
+
+Result<bool> Conversation::handle(message::HandsOver& /*hands_over*/, const Context& context) {
+  return run_->rescuer().take_remains(rank_, std::exchange(passed_, {})).map([&] {
+    answer_now(context.id);
+    return true;
+  });
+}
+
+Result<bool> Conversation::handle(message::GpuBusy& /*busy*/, const Context& context) {
+  run_->inquest().note_stream_busy(rank_);
+  answer_now(context.id);
   return true;
 }
 
@@ -268,6 +293,7 @@ std::pair<Conversation::RingState, int> Conversation::poll_ring() {
     if (!ring_) return {RingState::absent, taken};
     if (backed_up()) return {RingState::blocked, taken};
     auto record = ring_->peek();
+    run_->inquest().note_ring_blocked(rank_, record && *record && !(*record)->finished);
     if (record && !*record) return {RingState::empty, taken};
     if (record && !(*record)->finished && !ring_->sealed() && !run_->abandoned()) return {RingState::blocked, taken};
     if (record) ring_->pop(**record);

@@ -64,6 +64,9 @@ class Conversation {
   Result<bool> handle(message::Carry& piece, const Context& context);
   Result<bool> handle(message::Dropped& dropped, const Context& context);
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
+  Result<bool> handle(message::Guarded& guarded, const Context& context);
+  Result<bool> handle(message::HandsOver& hands_over, const Context& context);
+  Result<bool> handle(message::GpuBusy& busy, const Context& context);
 
   /// Takes what the ring holds now, passing over what the GPU has not finished. False if that needs another call.
   bool drain_ring();

@@ -107,6 +107,11 @@ void Registry::sweep(Instant now) {
   }
 }
 
+bool Registry::rescuing() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(runs_, [](const auto& entry) { return entry.second.run->rescuer().busy(); });
+}
+
 void Registry::close(RankState outcome_of_detached) {
   const std::scoped_lock lock(mutex_);
   for (auto& [name, entry] : runs_) entry.run->close(outcome_of_detached);

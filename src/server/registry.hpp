@@ -38,6 +38,8 @@ class Registry {
   /// Lets go of runs that are over, and of lost ones to which nobody has come back.
   void sweep(Instant now);
 
+  bool rescuing();
+
   /// Ends every run, and waits until all is saved. No rank is connected.
   void close(RankState outcome_of_detached);
 

@@ -150,7 +150,7 @@ void Run::close(RankState outcome) {
 
 Run::Activity Run::activity() {
   const std::scoped_lock lock(mutex_);
-  if (roster_.any(is_open) || !bus_.drained()) return Activity::busy;
+  if (roster_.any(is_open) || rescuer_.busy() || !bus_.drained()) return Activity::busy;
   if (nodes_.linked() && !roster_.any([](RankState state) { return state == RankState::waiting; }))
     return Activity::busy;
   // Nobody can come back to a node whose link is closed, and a restart on another machine needs its folder.
@@ -175,6 +175,7 @@ void Run::stop(Stop stop) {
   if (stop_ && weight_of(stop.reason) <= weight_of(stop_->reason)) return;
   stop_ = std::move(stop);
   ledger_.with([&](Report& report) { report.stop = stop_; });
+  if (stop_->reason == StopReason::device_poisoned || stop_->reason == StopReason::stall) rescuer_.expect_remains();
   std::ignore = ledger_.save(Durability::visible);  // the barrier below tries again, and reports a failure
   nodes_.tell(*stop_);
   for (int rank = 0; rank < world_size(); ++rank) tell_launcher(rank, *stop_);
@@ -207,12 +208,20 @@ void Run::say(const std::string& line) {
   if (printer != seats.end()) printer->listener->send_now(diagnostic_line(line));
 }
 
+void Run::ask_if_gpus_are_busy() {
+  const std::scoped_lock lock(mutex_);
+  for (const Seat& seat : roster_.seats()) {
+    if (seat.official && seat.listener) seat.listener->send_now("{\"type\":\"_is_gpu_busy\"}\n");
+  }
+}
+
 void Run::settle(Event& event) {
   note_progress(event);
+  inquest_.observe(event);
   for (const Finding& finding : event.findings) {
     ledger_.with([&](Report& report) { report.findings.push_back(finding); });
-    if (!settings_.stop_on.contains(StopReason::non_finite)) continue;
-    stop({StopReason::non_finite, finding.message, finding.rank, wall_now()});
+    const auto reason = from_name<StopReason>(finding.code);
+    if (reason && settings_.stop_on.contains(*reason)) stop({*reason, finding.message, finding.rank, wall_now()});
   }
   for (const Failure& failure : event.failures) record(failure);
   if (event.reported) event.failures.insert(event.failures.begin(), *event.reported);
@@ -267,7 +276,7 @@ void Run::save(Event& event) {
     return std::ranges::all_of(
         report.ranks, [](const RankReport& rank) { return has_ended(rank.state) || rank.state == RankState::remote; });
   };
-  if (nodes_.linked() || !ledger_.with(all_ended)) return;
+  if (rescuer_.busy() || nodes_.linked() || !ledger_.with(all_ended)) return;
   attempt_.lock.release();
   ended_ = true;
 }

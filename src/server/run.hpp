@@ -3,7 +3,9 @@
 
 #include "pipeline/bus.hpp"
 #include "server/dashboards.hpp"
+#include "server/inquest.hpp"
 #include "server/nodes.hpp"
+#include "server/rescuer.hpp"
 #include "server/roster.hpp"
 #include "server/supervisor.hpp"
 #include "store/attempt.hpp"
@@ -22,11 +24,17 @@ class Run {
   /// `first` gives the settings; it is not seated yet. `goals` are those of the settings, completed.
   Run(std::string name, Attempt attempt, const message::Hello& first, Goals goals, Services& services);
 
+  /// Waits for the rescues and the bus.
+  ~Run() { rescuer_.finish(); }
+
   [[nodiscard]] const std::filesystem::path& dir() const { return attempt_.dir; }
   [[nodiscard]] int world_size() const { return context_.world_size; }
   [[nodiscard]] Ledger& ledger() { return ledger_; }
   [[nodiscard]] Nodes& nodes() { return nodes_; }
   [[nodiscard]] Bus& bus() { return bus_; }
+  [[nodiscard]] GpuWatch& gpus() { return gpus_; }
+  [[nodiscard]] Inquest& inquest() { return inquest_; }
+  [[nodiscard]] Rescuer& rescuer() { return rescuer_; }
   [[nodiscard]] Diagnostics& diagnostics() { return diagnostics_; }
 
   RunGauges gauges();
@@ -66,6 +74,7 @@ class Run {
   void answer(const Event& event);
   void say(const std::string& line);
   void tell_launcher(int rank, const Stop& stop);
+  void ask_if_gpus_are_busy();
   void enforce_stop(Seat& seat, const Stop& stop);
 
   Services& services_;
@@ -85,6 +94,11 @@ class Run {
                {[this](Event event) { bus_.post(std::move(event)); }, [this](const Failure& poison) { record(poison); },
                 [this](Stop heard) { stop(std::move(heard)); }}};
   bool launcher_restarts_;  // then a failure ends the ranks, and the command must live
+
+  GpuWatch gpus_{ledger_, diagnostics_};
+  Inquest inquest_{ledger_, gpus_, world_size(), settings_.stall_seconds, [this] { ask_if_gpus_are_busy(); }};
+  Rescuer rescuer_{ledger_, gpus_, attempt_.dir, Seconds(context_.deadlines.read_seconds),
+                   [this] { bus_.post({.origin = {wall_now()}, .barrier = true}); }};
 
   std::mutex mutex_;  // guards the three below; taken before the ledger's
   Roster roster_;

@@ -120,7 +120,7 @@ class Server {
       const Instant now = steady_now();
       const bool enforcing = services_.supervisor.enforce(now);
       registry_.sweep(now);
-      if (any_session() || enforcing) last_busy_ = now;
+      if (any_session() || enforcing || registry_.rescuing()) last_busy_ = now;
       if (lifetime_ == Lifetime::until_idle && now > last_busy_ + linger) break;
       alarm_.expires_after(100ms);
       co_await alarm_.async_wait(no_throw);

@@ -74,7 +74,7 @@ void Session::cut_short() {
 }
 
 asio::awaitable<void> Session::read_lines() {
-  constexpr std::size_t most_descriptors_held = 4096;
+  constexpr std::size_t most_descriptors_held = 65536;  // a rescue needs one for each 20 MiB
   LineSplitter lines(limits::line_bytes);
   std::vector<char> block(65536);
   for (bool closed = false; !closed;) {

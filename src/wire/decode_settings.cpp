@@ -29,7 +29,7 @@ Expectation decode_expectation(const std::string& tensor, const Field& field) {
 
 std::set<StopReason> decode_stop_on(const Field& list) {
   constexpr std::array names{name_of(StopReason::any_failure), name_of(StopReason::non_finite),
-                             name_of(StopReason::device_poisoned)};
+                             name_of(StopReason::stall), name_of(StopReason::device_poisoned)};
   std::set<StopReason> reasons;
   for (const Field& reason : list.elements()) {
     if (const auto index = reason.required().choice(names)) reasons.insert(*from_name<StopReason>(names.at(*index)));
@@ -77,6 +77,7 @@ StatedSettings decode_settings(Fields& fields) {
   if (const Field stop_on = fields["stop_on"]) stated.stop_on = decode_stop_on(stop_on);
   if (const Field rule = fields["early_stopping"]) stated.goals.early_stopping = decode_early_stopping(rule);
   if (const Field rule = fields["keep"]) stated.goals.keep = decode_keep(rule);
+  stated.stall_seconds = fields["stall_seconds"].number(0.001, 1e7);
   return stated;
 }
 

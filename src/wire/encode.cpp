@@ -2,27 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "wire/encode_findings.hpp"
+
 namespace sw {
 namespace {
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-void add_details(Json& object, const Details& details) {
-  const auto encode_detail = Overloaded{
-      [](double number) { return number_to_json(number); },
-      [](const Shape& shape) { return Json(std::vector(shape.begin(), shape.end())); },
-      [](const std::vector<Details>& list) {
-        Json array = Json::array();
-        for (const Details& element : list) add_details(array.emplace_back(Json::object()), element);
-        return array;
-      },
-      [](const auto& plain) { return Json(plain); },
-  };
-  for (const Detail& detail : details) object[detail.key] = std::visit(encode_detail, detail.value);
-}
 
 Json encode_site(const Site& site) { return {{"file", site.file}, {"line", site.line}}; }
 
@@ -97,16 +80,6 @@ Json encode(const Error& error) {
           {"failures", std::move(failures)}};
 }
 
-Json encode(const Finding& finding) {
-  Json json{{"code", finding.code},
-            {"message", finding.message},
-            {"advice", finding.advice},
-            {"rank", or_null(finding.rank)},
-            {"step", or_null(finding.step)}};
-  add_details(json, finding.evidence);
-  return json;
-}
-
 Json encode(const Report& report) {
   Json values = Json::object();
   Json incomplete = Json::object();
@@ -118,6 +91,7 @@ Json encode(const Report& report) {
   for (std::size_t i = 0; i < report.ranks.size(); ++i) ranks.push_back(encode_rank(i, report.ranks[i]));
   Json findings = Json::array();
   for (const Finding& finding : report.findings) findings.push_back(encode(finding));
+  sort_findings(findings);
   Json diagnostics = Json::array();
   for (const Warning& warning : report.diagnostics) {
     diagnostics.push_back({{"subject", warning.subject}, {"message", warning.text}, {"count", warning.count}});
@@ -132,7 +106,7 @@ Json encode(const Report& report) {
             {"stop", encode_stop(report.stop)},
             {"error", encode(report.error)},
             {"findings", std::move(findings)},
-            {"rescue", nullptr},
+            {"rescue", encode_rescues(report.rescues)},
             {"values", std::move(values)},
             {"incomplete", std::move(incomplete)},
             {"ranks", std::move(ranks)},

@@ -12,7 +12,7 @@ inline constexpr int report_schema = 1;
 
 Json encode(const Cause& cause);
 Json encode(const Error& error);  // null if it is empty
-Json encode(const Finding& finding);
+
 Json encode(const Report& report);
 
 /// The results of an `ok`, as a JSON object.

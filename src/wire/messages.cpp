@@ -147,6 +147,12 @@ Message decode_uses_gpu(Fields& fields) {
   return uses;
 }
 
+Message decode_guarded(Fields& fields) {
+  message::Guarded guarded{prose(fields["warning"])};
+  if (const Field gpu = fields["reserve"]) decode_hex(gpu, guarded.reserve_on.emplace());
+  return guarded;
+}
+
 template <class Empty>
 Message decode_empty(Fields& /*fields*/) {
   return Empty{};
@@ -179,6 +185,9 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"_carry", decode_carry},
     {"_dropped", decode_dropped},
     {"_uses_gpu", decode_uses_gpu},
+    {"_guard", decode_guarded},
+    {"_remains", decode_empty<message::HandsOver>},
+    {"_gpu_busy", decode_empty<message::GpuBusy>},
 });
 
 const Decoder* find_decoder(const Field& field) {

@@ -91,11 +91,24 @@ struct UsesGpu {
   GpuUuid gpu{};
 };
 
+/// From the official clients only: the rank is guarded.
+struct Guarded {
+  std::optional<std::string> warning;
+  std::optional<GpuUuid> reserve_on;
+};
+
+/// From the official clients only: the descriptors that came before this are a guarded rank's remains.
+struct HandsOver {};
+
+/// From the official clients only, when they are asked: a GPU has work that it has not finished.
+struct GpuBusy {};
+
 }  // namespace message
 
 using Message = std::variant<message::Hello, message::StartSplit, Batch, message::EndSplit, message::Fault,
                              message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
-                             message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu>;
+                             message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu,
+                             message::Guarded, message::HandsOver, message::GpuBusy>;
 
 /// An `id` as JSON text, since it may be a number or a string.
 using MessageId = std::optional<std::string>;

@@ -1,8 +1,6 @@
 #include "wire/ring.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <cstring>
 
@@ -62,18 +60,13 @@ bool RingWriter::finished(const Slot& slot) const {
 }
 
 Result<RingReader> RingReader::attach(int fd) {
-  struct stat status{};
-  const int seals = ::fcntl(fd, F_GET_SEALS);
-  // Unsealed, the client could shrink it and kill the sidecar with SIGBUS.
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(fd, &status) != 0) {
-    return refuse(Refusal::bad_request, "the ring must be a memfd that is sealed against shrinking");
-  }
-  const auto size = static_cast<std::size_t>(status.st_size);
+  auto memory = Mapping::of_sealed(fd);
+  if (!memory) return refuse(Refusal::bad_request, "the ring cannot be mapped: {}", memory.error().message);
+  const std::size_t size = memory->size();
   if (size <= ring_header_bytes || size % RecordHeader::alignment != 0) {
     return refuse(Refusal::bad_request, "{} bytes is not a size that a ring can have", size);
   }
-  auto memory = Mapping::of(fd, size);
-  if (!memory) return refuse(Refusal::unavailable, "{}", memory.error().message);
+  
   RingReader reader;
   reader.memory_ = std::move(*memory);
   reader.capacity_ = size - ring_header_bytes;

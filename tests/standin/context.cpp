@@ -2,6 +2,7 @@
 #include <cstring>
 #include <thread>
 
+#include "core/posix.hpp"
 #include "state.hpp"
 
 namespace standin {
@@ -45,6 +46,11 @@ StreamTag* resolve(Stream stream) {
 State& state() {
   static State& all = *new State;
   return all;
+}
+
+int setting(const char* variable, int otherwise) {
+  const auto text = sw::environment(variable);
+  return text ? std::stoi(*text) : otherwise;
 }
 
 Status context_status() { return current == nullptr ? invalid_context : state().poison.load(); }
@@ -111,7 +117,7 @@ STANDIN_API cuDeviceGetUuid_v2(sw::GpuUuid* uuid, int device) {
 }
 
 STANDIN_API cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  *value = attribute == attribute_multiprocessors ? 4 : 0;
+  *value = setting(fmt::format("STANDIN_ATTRIBUTE_{}", attribute).c_str(), attribute == attribute_multiprocessors ? 4 : 0);
   return success;
 }
 
@@ -122,6 +128,8 @@ STANDIN_API cuDevicePrimaryCtxGetState(int /*device*/, unsigned* flags, int* act
 }
 
 STANDIN_API cuDevicePrimaryCtxRetain(Context* context, int device) {
+  // A test fills the GPU by making this file.
+  if (!state().active && std::filesystem::exists(sw::environment("STANDIN_FULL_FILE").value_or(""))) return out_of_memory;
   state().active = true;
   *context = primary();
   return device == 0 ? success : invalid_device;

@@ -56,11 +56,11 @@ int open_handle(const sw::IpcHandle& bytes) {
   return file && handle.owner != ::getpid() && status_of(file.get()).st_ino == handle.inode ? file.release() : -1;
 }
 
-Address add_allocation(int file) {
+Address add_allocation(int file, Allocation::Kind kind = Allocation::Kind::plain) {
   const auto size = static_cast<std::size_t>(status_of(file).st_size);
   const Address address = address_of(::mmap(nullptr, size + 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   const std::scoped_lock lock(state().mutex);
-  state().memory[address] = {map_shared(file, size), size, file, ++state().allocations};
+  state().memory[address] = {map_shared(file, size), size, file, ++state().allocations, kind};
   return address;
 }
 
@@ -75,14 +75,6 @@ Status remove_allocation(Address address) {
   return success;
 }
 
-std::optional<std::pair<Address, Allocation>> find(Address address) {
-  const std::scoped_lock lock(state().mutex);
-  const auto after = state().memory.upper_bound(address);
-  if (after == state().memory.begin()) return std::nullopt;
-  const auto& [base, allocation] = *std::prev(after);
-  return address - base < allocation.size ? std::optional(std::pair(base, allocation)) : std::nullopt;
-}
-
 Status copy(void* to, const void* from, std::size_t size) {
   if (to == nullptr || from == nullptr) return invalid_value;
   std::memcpy(to, from, size);
@@ -90,6 +82,14 @@ Status copy(void* to, const void* from, std::size_t size) {
 }
 
 }  // namespace
+
+std::optional<std::pair<Address, Allocation>> find(Address address) {
+  const std::scoped_lock lock(state().mutex);
+  const auto after = state().memory.upper_bound(address);
+  if (after == state().memory.begin()) return std::nullopt;
+  const auto& [base, allocation] = *std::prev(after);
+  return address - base < allocation.size ? std::optional(std::pair(base, allocation)) : std::nullopt;
+}
 
 std::byte* translate(Address address, std::size_t size) {
   const auto found = find(address);
@@ -107,6 +107,41 @@ std::byte* translate(Address address, std::size_t size) {
 
 using namespace standin;
 
+/// For the tests, whose PyTorch computes on the CPU: where it finds the bytes of device memory.
+STANDIN_API standinHostView(void** view, Address address) {
+  *view = translate(address, 1);
+  return *view ? success : invalid_value;
+}
+
+/// For the same: from now on, what the host computes through those views does not reach the device's memory.
+STANDIN_API standinDetachHostViews() {
+  const std::scoped_lock lock(state().mutex);
+  for (const auto& [address, one] : state().memory) {
+    if (one.file >= 0) std::ignore = ::mmap(one.bytes, one.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, one.file, 0);
+  }
+  return success;
+}
+
+STANDIN_API cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  *total = std::size_t{16} << 30U;
+  *free = static_cast<std::size_t>(setting("STANDIN_FREE_MB", 12288)) << 20U;
+  return context_status();
+}
+
+STANDIN_API cuMemAllocAsync(Address* address, std::size_t size, Stream /*stream*/) {
+  *address = add_allocation(new_file(size), Allocation::Kind::pooled);
+  return context_status();
+}
+
+STANDIN_API cuStreamWriteValue64_v2(Stream stream, Address to, std::uint64_t value, unsigned /*flags*/) {
+  auto* word = reinterpret_cast<std::uint64_t*>(translate(to, sizeof value));
+  if (word == nullptr) return invalid_value;
+  return enqueue(stream, [=] {
+    std::atomic_ref(*word).store(value);
+    return success;
+  });
+}
+
 STANDIN_API cuMemAlloc_v2(Address* address, std::size_t size) {
   if (const Status status = context_status()) return status;
   ++state().synchronising_calls;
@@ -122,6 +157,8 @@ STANDIN_API cuMemcpyHtoD_v2(Address to, const void* from, std::size_t size) {
 }
 
 STANDIN_API cuMemcpyDtoH_v2(void* to, Address from, std::size_t size) {
+  // A test holds a copy up for as long as this file is there.
+  while (::access(sw::environment("STANDIN_SLOW_FILE").value_or("").c_str(), F_OK) == 0 && size > 65536) ::usleep(1000);
   if (const Status status = synchronise()) return status;
   return copy(to, translate(from, size), size);
 }
@@ -148,6 +185,8 @@ STANDIN_API cuPointerGetAttributes(unsigned count, const int* attributes, void**
   const auto found = find(address);
   for (unsigned i = 0; i < count && found; ++i) {
     if (attributes[i] == pointer_device_ordinal) *static_cast<int*>(answers[i]) = 0;
+    if (attributes[i] == pointer_buffer_id) *static_cast<std::uint64_t*>(answers[i]) = found->second.id;
+    if (attributes[i] == pointer_pool && found->second.kind == Allocation::Kind::pooled) *static_cast<void**>(answers[i]) = &state();
   }
   return success;
 }
@@ -169,7 +208,7 @@ STANDIN_API cuMemHostGetDevicePointer_v2(Address* address, void* memory, unsigne
 
 STANDIN_API cuIpcGetMemHandle(sw::IpcHandle* handle, Address address) {
   const auto found = find(address);
-  if (context_status() != success || !found || found->second.file < 0 || found->second.is_chunk) return invalid_value;
+  if (context_status() != success || !found || found->second.file < 0 || found->second.kind != Allocation::Kind::plain) return invalid_value;
   write_handle(handle, found->second.file);
   return success;
 }

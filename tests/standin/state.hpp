@@ -37,11 +37,13 @@ inline constexpr Status assert_failed = 710;
 
 /// Device addresses are a range that faults on the host. The bytes are in a second mapping.
 struct Allocation {
+  enum class Kind : std::uint8_t { plain, chunk, pooled };  // only plain memory has a legacy IPC handle
+
   std::byte* bytes = nullptr;
   std::size_t size = 0;
   int file = -1;  // -1 for pinned host memory
   std::uint64_t id = 0;
-  bool is_chunk = false;  // of an expandable segment, which has no legacy IPC handle
+  Kind kind = Kind::plain;
 };
 
 struct State {
@@ -66,6 +68,12 @@ Status synchronise();
 
 /// Queues work. If it returns an error, the context is poisoned.
 Status enqueue(Stream stream, std::function<Status()> work);
+
+/// The allocation that holds an address, and where it starts.
+std::optional<std::pair<Address, Allocation>> find(Address address);
+
+/// A number that a test has put in the environment.
+int setting(const char* variable, int otherwise);
 
 /// Where the host finds these device bytes; null unless they are all mapped.
 std::byte* translate(Address address, std::size_t size);

@@ -1,0 +1,142 @@
+#include "guard.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "connection.hpp"
+#include "exchange_table.hpp"
+
+namespace sw::python {
+namespace {
+
+class TorchGuard {
+ public:
+  TorchGuard(const Connection& connection, bool reserve)
+      : client_(connection.client()),
+        guard_(client_.guard()),
+        torch_(nb::module_::import_("torch")),
+        table_(exchange_table_of(torch_.attr("Tensor"))) {
+    guard_.start(reserve);
+  }
+
+  /// Each is a position in the lists that `look` gets, a name, and a part.
+  void label(const std::vector<std::tuple<std::size_t, std::string, int>>& entries) {
+    Labels labels;
+    positions_.clear();
+    for (const auto& [position, name, part] : entries) {
+      positions_.push_back(position);
+      labels.push_back({name, static_cast<Part>(part)});
+    }
+    sighting_.labels = std::make_shared<const Labels>(std::move(labels));
+  }
+
+  void look(const nb::list& values, int moment, std::string host_values, std::string doubt) {
+    if (!active()) return;
+    std::vector<nb::object> capsules;
+    sighting_.tensors.clear();
+    for (const std::size_t position : positions_) sighting_.tensors.push_back(describe(values[position], capsules));
+    sighting_.host_values = std::move(host_values);
+    sighting_.doubt = std::move(doubt);
+    guard_.look(sighting_, static_cast<Guard::Moment>(moment), stream_on_);
+  }
+
+  void begin_update() {
+    if (!active()) return;
+    if (client_.run_died()) without_gil([&] { guard_.handover().await_copied(check_signals); });
+    guard_.begin_update(stream_on_);
+  }
+
+  std::optional<Guard::Inside> enter(Note note, nb::handle indices, nb::handle table, bool training) {
+    if (!active()) return std::nullopt;
+    if (training) guard_.journal().with_clock([](StepClock& clock) { clock.operation(); });
+    std::vector<nb::object> capsules;
+    if (!table.is_none()) note.table = cuda::address_of(describe(table, capsules).data);
+    return guard_.enter(std::move(note), describe(indices, capsules), stream_on_);
+  }
+
+  /// Runs `use` on the guard, unless the run is over or belongs to another process.
+  template <class Use>
+  void with(Use use) {
+    if (active()) use(guard_);
+  }
+
+  [[nodiscard]] bool wary() const { return guard_.wants_look_before_update(); }
+
+ private:
+  [[nodiscard]] bool active() const { return client_.active(); }
+
+  /// A tensor that has no elements of its own is given as one on no device, which is not saved.
+  DLTensor describe(nb::handle tensor, std::vector<nb::object>& capsules) const {
+    DLTensor described{};
+    if (table_ != nullptr) {
+      if (table_->describe(tensor.ptr(), &described) == 0) return described;
+      PyErr_Clear();
+      return {};
+    }
+    try {
+      const nb::object& capsule = capsules.emplace_back(torch_.attr("to_dlpack")(tensor));
+      return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->dl_tensor;
+    } catch (const nb::python_error&) {
+      return {};
+    }
+  }
+
+  [[nodiscard]] cuda::Stream current_stream(int gpu) const {
+    if (table_ == nullptr) {
+      const nb::object stream = torch_.attr("cuda").attr("current_stream")(gpu).attr("cuda_stream");
+      return cuda::pointer_to<cuda::StreamTag>(nb::cast<cuda::Address>(stream));
+    }
+    void* stream = nullptr;
+    if (table_->current_stream(kDLCUDA, gpu, &stream) != 0) throw nb::python_error();
+    return static_cast<cuda::Stream>(stream);
+  }
+
+  Client& client_;
+  Guard& guard_;
+  nb::module_ torch_;
+  const ExchangeTable* table_;
+  Guard::StreamOn stream_on_ = [this](int gpu) { return current_stream(gpu); };
+  std::vector<std::size_t> positions_;
+  Sighting sighting_;
+};
+
+}  // namespace
+
+void define_guard(nb::module_& module) {
+  const nb::class_<Guard::Inside> inside(module, "Inside");
+  nb::class_<TorchGuard>(module, "Guard")
+      .def(nb::init<const Connection&, bool>(), nb::keep_alive<1, 2>())
+      .def("label", &TorchGuard::label)
+      .def("look", &TorchGuard::look)
+      .def("begin_update", &TorchGuard::begin_update)
+      .def_prop_ro("wary", &TorchGuard::wary)
+      .def("start_at", [](TorchGuard& self,
+                          std::int64_t step) { self.with([&](Guard& guard) { guard.journal().start_at(step); }); })
+      .def("doubt",
+           [](TorchGuard& self, const std::string& reason) { self.with([&](Guard& guard) { guard.doubt(reason); }); })
+      .def("forward",
+           [](TorchGuard& self) {
+             self.with([](Guard& guard) { guard.journal().with_clock([](StepClock& clock) { clock.forward(); }); });
+           })
+      .def("leave", [](TorchGuard& self,
+                       const Guard::Inside& entered) { self.with([&](Guard& guard) { guard.leave(entered); }); })
+      .def(
+          "enter",
+          [](TorchGuard& self, std::string operation, std::string tensor, nb::handle indices, std::int64_t bound,
+             std::optional<std::int64_t> ignore_index, nb::handle table, bool guess, bool training, std::string file,
+             int line) {
+            return self.enter({.operation = std::move(operation),
+                               .tensor = std::move(tensor),
+                               .bound = bound,
+                               .ignore_index = ignore_index,
+                               .guess = guess,
+                               .call = {std::move(file), line}},
+                              indices, table, training);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
+          nb::arg(), nb::arg());
+}
+
+}  // namespace sw::python

@@ -1,0 +1,95 @@
+"""Names the training state of a PyTorch model and its optimizer, in the same way for `guard` and for `restore`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+# The attribute under which each of these holds the module that it wraps.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+}
+
+
+class Part(enum.IntEnum):
+    """As the native code numbers them."""
+
+    PARAMETER = 0
+    BUFFER = 1
+    OPTIMIZER = 2
+
+
+class Slot(NamedTuple):
+    """Where one value of the state is kept: `holder[key]`."""
+
+    name: str
+    part: Part
+    holder: dict[Any, Any]
+    key: Any
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """Like `isinstance`, for a class whose module is slow to import."""
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
+
+
+def _wrapped_child(module: torch.nn.Module) -> str | None:
+    return next((child for wrapper, child in _WRAPPERS.items() if is_a(module, wrapper)), None)
+
+
+def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """The model's wrappers from the outside in, and last the model itself."""
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    child = _wrapped_child(model)
+    return [model] if child is None else [model, *layers_of(getattr(model, child))]
+
+
+def unwrap_optimizer(optimizer: Any) -> torch.optim.Optimizer | None:
+    """Lightning and Accelerate hand out wrappers, which keep the real one as `optimizer`."""
+    inner = getattr(optimizer, "optimizer", None)
+    if isinstance(inner, torch.optim.Optimizer):
+        return unwrap_optimizer(inner)
+    if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(f"the optimizer must be a torch.optim.Optimizer, not {type(optimizer).__name__}")
+    return optimizer
+
+
+def model_slots(module: torch.nn.Module, prefix: str = "model.") -> Iterator[Slot]:
+    """The names are those of `state_dict`, without any wrapper's."""
+    for key in module._parameters:
+        yield Slot(prefix + key, Part.PARAMETER, module._parameters, key)
+    for key in module._buffers:
+        if key not in module._non_persistent_buffers_set:
+            yield Slot(prefix + key, Part.BUFFER, module._buffers, key)
+    wrapped = _wrapped_child(module)
+    for key, child in module._modules.items():
+        if child is not None:
+            yield from model_slots(child, prefix if key == wrapped else f"{prefix}{key}.")
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """In the order that numbers them in `state_dict`."""
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def optimizer_slots(optimizer: torch.optim.Optimizer) -> Iterator[Slot]:
+    for index, parameter in enumerate(parameters_of(optimizer)):
+        state = optimizer.state.get(parameter, {})
+        for key in state:
+            yield Slot(f"optimizer.state.{index}.{key}", Part.OPTIMIZER, state, key)
+    for index, group in enumerate(optimizer.param_groups):
+        for key in group:
+            if key != "params":
+                yield Slot(f"optimizer.param_groups.{index}.{key}", Part.OPTIMIZER, group, key)
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a DTensor; any other tensor as it is."""
+    return getattr(tensor, "_local_tensor", tensor)

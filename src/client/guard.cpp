@@ -1,0 +1,172 @@
+#include "client/guard.hpp"
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "cuda/errors.hpp"
+#include "wire/json.hpp"
+
+namespace sw {
+namespace {
+
+/// Why a second process might not get at this GPU.
+std::string sharing_obstacle(const cuda::Gpu& gpu) {
+  const auto attribute = [&](int which) {
+    int value = 0;
+    gpu.driver().device_attribute(&value, which, gpu.ordinal());
+    return value;
+  };
+  if (attribute(cuda::attribute_mps) != 0) return "under MPS, a fault can take the sidecar's context down too";
+  if (attribute(cuda::attribute_compute_mode) != 0) return "in exclusive compute mode, the sidecar can make no context";
+  return "";
+}
+
+}  // namespace
+
+void Guard::tell(const std::string& warning, std::optional<GpuUuid> reserve_on) {
+  Json line{{"type", "_guard"}};
+  if (!warning.empty()) line["warning"] = warning;
+  if (reserve_on) line["reserve"] = to_text(*reserve_on);
+  link_.send(dump(line));
+}
+
+bool Guard::passes(const Checked<void>& outcome) {
+  if (outcome) return true;
+  // A poisoned context fails every call, some of them with other errors than its own.
+  link_.probe_gpus();
+  if (link_.own_poison() == 0 && journal_.note_obstacle(outcome.error().message)) tell(outcome.error().message);
+  return false;
+}
+
+void Guard::start(bool reserve) {
+  reserve_ = reserve;
+  announced_ = false;
+  survey_.reset();
+  lasting_doubt_.clear();
+  tell("");
+  if (!marker_) passes(Marker::create().map([&](Marker&& marker) { marker_ = std::move(marker); }));
+}
+
+const cuda::Gpu* Guard::open(int ordinal) {
+  const cuda::Gpu* gpu = nullptr;
+  if (!marker_ || !passes(marker_->gpu(ordinal).map([&](const cuda::Gpu* opened) { gpu = opened; }))) return nullptr;
+  if (std::exchange(announced_, true)) return gpu;
+  handover_.arm(*marker_);
+  const std::string obstacle = sharing_obstacle(*gpu);
+  if (!obstacle.empty()) journal_.note_obstacle(obstacle);
+  tell(obstacle, reserve_ ? std::optional(gpu->uuid()) : std::nullopt);
+  return gpu;
+}
+
+void Guard::check_room(const cuda::Gpu& gpu) {
+  constexpr std::size_t context_bytes = std::size_t{700} << 20;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (reserve_ || gpu.driver().memory_info(&free, &total) != cuda::success || free >= context_bytes) return;
+  passes(fail(Code::out_of_range,
+              fmt::format("{} MB of the GPU are free, and a rescue needs about 600 for its context; call guard with "
+                          "reserve=True to make that in advance",
+                          free >> 20U)));
+}
+
+void Guard::cover_layout() {
+  segments_.start_round();
+  const Layout& layout = *survey_->layout();
+  const cuda::Gpu* gpu = nullptr;
+  std::optional<cuda::ContextScope> scope;
+  for (std::size_t i = 0; i < layout.size(); ++i) {
+    if (layout[i].on_host) continue;
+    if (gpu == nullptr || gpu->ordinal() != survey_->gpu_of(i)) {
+      gpu = open(survey_->gpu_of(i));
+      if (gpu == nullptr) return;
+      scope.emplace(gpu->driver(), gpu->context());
+    }
+    if (!passes(segments_.cover(*gpu, layout[i].region))) return;
+  }
+}
+
+void Guard::look(const Sighting& sighting, Moment moment, const StreamOn& stream_on) {
+  const Label* change = survey_ ? survey_->first_change(sighting) : nullptr;
+  const std::string moved = change ? change->name : "";
+  const bool model_moved = change != nullptr && change->part != Part::optimizer;
+  const bool is_new = !survey_ || change != nullptr;
+  const bool after_update = moment == Moment::after_update;
+  if (moment == Moment::before_update) restless_ = model_moved ? moved : "";
+  if (after_update) wary_ = model_moved || !restless_.empty() || ++updates_ < 2;
+  if (is_new) survey_.emplace(sighting);
+
+  const auto ordinal = survey_->main_gpu();
+  if (is_new && !after_update) {
+    journal_.amend([&](Snapshot& last) { last.doubt = fmt::format("{} changed after this step", moved.empty() ? "the guarded model" : moved); });
+  }
+  const cuda::Gpu* gpu = ordinal ? open(*ordinal) : nullptr;
+  if (gpu == nullptr) return;
+  const auto scope = gpu->enter();
+  const cuda::Stream stream = stream_on(*ordinal);
+  if (is_capturing(*gpu, stream)) {
+    if (is_new) survey_.reset();  // so that the next look, outside the capture, notes it
+    return;
+  }
+  if (is_new || !after_update) cover_layout();
+
+  Snapshot snapshot{.layout = survey_->layout(),
+                    .host_bytes = survey_->copy_host_tensors(sighting),
+                    .host_values = sighting.host_values};
+  if (!is_new && !after_update) {
+    // A scheduler has set the learning rate since the update, and a run that goes on from here needs the new one.
+    return journal_.amend([&](Snapshot& last) {
+      last.host_bytes = std::move(snapshot.host_bytes);
+      last.host_values = std::move(snapshot.host_values);
+    });
+  }
+  if (!restless_.empty()) snapshot.doubt = restless_ + " gets new memory in every forward pass";
+  for (const std::string* doubt : {&survey_->doubt(), &sighting.doubt, &std::as_const(lasting_doubt_)}) {
+    if (!doubt->empty()) snapshot.doubt = *doubt;
+  }
+  const std::uint64_t number = journal_.add(std::move(snapshot), after_update, marker_->marks());
+  passes(marker_->write(*ordinal, stream, marker_->marks().settled, number));
+  if (std::has_single_bit(number)) check_room(*gpu);  // memory use peaks in the first steps
+}
+
+void Guard::begin_update(const StreamOn& stream_on) {
+  journal_.with_clock([](StepClock& clock) { clock.update(); });
+  const auto ordinal = survey_ ? survey_->main_gpu() : std::nullopt;
+  const cuda::Gpu* gpu = ordinal ? open(*ordinal) : nullptr;
+  if (gpu == nullptr) return;
+  const auto scope = gpu->enter();
+  const cuda::Stream stream = stream_on(*ordinal);
+  if (is_capturing(*gpu, stream)) return doubt("the update is captured in a CUDA graph, where marks cannot count it");
+  passes(marker_->write(*ordinal, stream, marker_->marks().begun, journal_.next_snapshot()));
+}
+
+void Guard::doubt(const std::string& reason) {
+  if (reason == lasting_doubt_) return;
+  lasting_doubt_ = reason;
+  journal_.amend([&](Snapshot& last) { last.doubt = reason; });
+  tell("a rescue's trust will be unknown: " + reason);
+}
+
+std::optional<Guard::Inside> Guard::enter(Note note, const DLTensor& indices, const StreamOn& stream_on) {
+  if (indices.device.device_type != kDLCUDA || indices.dtype.code > kDLUInt) return std::nullopt;
+  const auto region = region_of(indices);
+  const cuda::Gpu* gpu = region ? open(indices.device.device_id) : nullptr;
+  if (gpu == nullptr) return std::nullopt;
+  const auto scope = gpu->enter();
+  Inside inside{0, gpu->ordinal(), stream_on(gpu->ordinal())};
+  segments_.start_round();
+  if (is_capturing(*gpu, inside.stream) || !passes(segments_.cover(*gpu, *region))) return std::nullopt;
+  note.indices = *region;
+  const Marks& marks = marker_->marks();
+  inside.note = journal_.add(std::move(note), marks);
+  passes(marker_->write(inside.gpu, inside.stream, marks.notes.at(inside.note % Marks::note_slots),
+                        Marks::entered(inside.note)));
+  return inside;
+}
+
+void Guard::leave(const Inside& inside) {
+  const auto scope = open(inside.gpu)->enter();
+  passes(marker_->write(inside.gpu, inside.stream, marker_->marks().notes.at(inside.note % Marks::note_slots),
+                        Marks::left(inside.note)));
+}
+
+}  // namespace sw

@@ -1,0 +1,73 @@
+// Keeps, as the training loop goes, what a post-mortem would need. It holds addresses, never memory, and it neither
+// launches a kernel nor waits for the GPU. The framework's hooks call it, one thread at a time.
+#pragma once
+
+#include "client/handover.hpp"
+#include "client/sighting.hpp"
+
+namespace sw {
+
+class Guard {
+ public:
+  /// The stream in which the trainer is working on a GPU.
+  using StreamOn = std::function<cuda::Stream(int gpu)>;
+
+  enum class Moment : std::uint8_t { between_updates, before_update, after_update };
+
+  explicit Guard(Link& link) : link_(link) {}
+
+  [[nodiscard]] Journal& journal() { return journal_; }
+  [[nodiscard]] Handover& handover() { return handover_; }
+
+  /// With `reserve`, the sidecar makes its context as soon as the GPU is known.
+  void start(bool reserve);
+
+  void look(const Sighting& sighting, Moment moment, const StreamOn& stream_on);
+
+  /// True while the model's tensors may be getting new memory in its forward pass. Only then need `look` be called
+  /// before each update.
+  [[nodiscard]] bool wants_look_before_update() const { return wary_; }
+
+  /// The first call of an update. `look` with `after_update` is the last.
+  void begin_update(const StreamOn& stream_on);
+
+  /// From now on the marks cannot vouch for the state.
+  void doubt(const std::string& reason);
+
+  /// An operation that has been entered.
+  struct Inside {
+    std::uint64_t note = 0;
+    int gpu = 0;
+    cuda::Stream stream = nullptr;
+  };
+
+  /// Nothing if the indices are not on a GPU, or the operation is being captured.
+  std::optional<Inside> enter(Note note, const DLTensor& indices, const StreamOn& stream_on);
+  void leave(const Inside& inside);
+
+ private:
+  const cuda::Gpu* open(int ordinal);
+  void cover_layout();
+  void check_room(const cuda::Gpu& gpu);
+
+  /// Tells the sidecar that this rank is guarded, with a warning unless that is empty.
+  void tell(const std::string& warning, std::optional<GpuUuid> reserve_on = {});
+
+  bool passes(const Checked<void>& outcome);
+
+  Link& link_;
+  Journal journal_;
+  Segments segments_;
+  std::optional<Marker> marker_;
+  Handover handover_{link_, journal_, segments_};
+
+  std::optional<Survey> survey_;
+  std::string lasting_doubt_;
+  std::string restless_;  // a tensor that got new memory in the last forward pass
+  std::uint64_t updates_ = 0;
+  bool wary_ = true;
+  bool reserve_ = false;
+  bool announced_ = false;
+};
+
+}  // namespace sw

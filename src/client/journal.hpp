@@ -1,0 +1,57 @@
+// The snapshots and notes that the GPU has not left behind yet. Safe to use from any thread. No call waits for
+// anything, so the watcher thread can always take the remains, wherever the trainer is stuck.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "client/step_clock.hpp"
+#include "core/remains.hpp"
+
+namespace sw {
+
+class Journal {
+ public:
+  /// Runs `use` on the clock, under the lock.
+  template <class Use>
+  void with_clock(Use use) {
+    const std::scoped_lock lock(mutex_);
+    use(clock_);
+  }
+
+  /// A batch was posted to `train`.
+  void logged(std::optional<std::int64_t> step);
+
+  /// The state is that after `step`, whatever has been counted so far.
+  void start_at(std::int64_t step);
+
+  /// Each fills in the number and the step, and gives the number.
+  std::uint64_t add(Snapshot snapshot, bool after_update, const Marks& marks);
+  std::uint64_t add(Note note, const Marks& marks);
+
+  [[nodiscard]] std::uint64_t next_snapshot();
+
+  /// Runs `change` on the latest snapshot, if there is one.
+  template <class Change>
+  void amend(Change change) {
+    const std::scoped_lock lock(mutex_);
+    if (!snapshots_.empty()) change(snapshots_.back());
+  }
+
+  /// Only the first is kept. True if this is it.
+  bool note_obstacle(const std::string& obstacle);
+
+  /// Without the segments.
+  Remains remains(const Marks& marks);
+
+ private:
+  std::mutex mutex_;
+  StepClock clock_;
+  std::int64_t updated_in_ = 0;  // the step of the last update
+  std::deque<Snapshot> snapshots_;
+  std::deque<Note> notes_;
+  std::uint64_t note_count_ = 0;
+  std::string obstacle_;
+};
+
+}  // namespace sw

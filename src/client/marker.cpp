@@ -1,0 +1,47 @@
+#include "client/marker.hpp"
+
+#include <sys/mman.h>
+
+#include "cuda/errors.hpp"
+#include "cuda/health.hpp"
+
+namespace sw {
+
+Checked<Marker> Marker::create() {
+  auto file = make_memory_file("stepwatch-marks", sizeof(Marks));
+  if (!file) return pass_on(file);
+  return Mapping::of(file->get(), sizeof(Marks)).map([&](Mapping&& memory) {
+    ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
+    Marker marker;
+    marker.file_ = std::move(*file);
+    marker.marks_ = reinterpret_cast<Marks*>(memory.release().data());
+    return marker;
+  });
+}
+
+Checked<const cuda::Gpu*> Marker::gpu(int ordinal) {
+  if (const auto known = gpus_.find(ordinal); known != gpus_.end()) return &known->second.gpu;
+  return cuda::Gpu::open(ordinal).and_then([&](const cuda::Gpu& opened) {
+    const auto scope = opened.enter();
+    return opened.map_host(marks_, sizeof(Marks)).map([&](const std::byte* on_device) -> const cuda::Gpu* {
+      cuda::Health::of_process().discover();
+      const Pinned pinned{opened, on_device - reinterpret_cast<std::byte*>(marks_)};
+      return &gpus_.emplace(ordinal, pinned).first->second.gpu;
+    });
+  });
+}
+
+Checked<void> Marker::write(int ordinal, cuda::Stream stream, const std::atomic<std::uint64_t>& mark,
+                            std::uint64_t value) {
+  const Pinned& pinned = gpus_.at(ordinal);
+  return cuda::check(pinned.gpu.driver().write_value(stream, cuda::address_of(&mark) + pinned.shift, value, 0),
+                     "cuStreamWriteValue64");
+}
+
+bool is_capturing(const cuda::Gpu& gpu, cuda::Stream stream) {
+  int capturing = 0;
+  gpu.driver().is_capturing(stream, &capturing);
+  return capturing != 0;
+}
+
+}  // namespace sw

@@ -1,0 +1,40 @@
+// Has the GPU write marks into memory that the sidecar can read. It launches no kernel. One thread at a time.
+#pragma once
+
+#include <map>
+
+#include "core/posix.hpp"
+#include "core/remains.hpp"
+#include "cuda/gpu.hpp"
+
+namespace sw {
+
+class Marker {
+ public:
+  /// The memory is never given back: unpinning it could wait for a GPU that is stuck.
+  static Checked<Marker> create();
+
+  [[nodiscard]] Marks& marks() const { return *marks_; }
+  [[nodiscard]] int file() const { return file_.get(); }
+
+  /// A GPU's first call pins the marks, which may synchronise.
+  Checked<const cuda::Gpu*> gpu(int ordinal);
+
+  /// `ordinal` has passed `gpu`, and its context is current.
+  Checked<void> write(int ordinal, cuda::Stream stream, const std::atomic<std::uint64_t>& mark, std::uint64_t value);
+
+ private:
+  struct Pinned {
+    cuda::Gpu gpu;
+    std::ptrdiff_t shift = 0;  // from a mark's host address to its address on this GPU
+  };
+
+  Fd file_;
+  Marks* marks_ = nullptr;
+  std::map<int, Pinned> gpus_;
+};
+
+/// A mark in a graph would be written anew at each replay, and mean nothing. The context is current.
+bool is_capturing(const cuda::Gpu& gpu, cuda::Stream stream);
+
+}  // namespace sw

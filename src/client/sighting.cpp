@@ -1,0 +1,116 @@
+#include "client/sighting.hpp"
+
+#include "client/dlpack_tensor.hpp"
+#include "cuda/driver.hpp"
+
+namespace sw {
+namespace {
+
+/// A host tensor is copied at every update, since the host has moved on by the time of a fault.
+constexpr std::int64_t most_host_bytes = 1024;
+
+std::optional<std::string> safetensors_dtype(DLDataType dtype) {
+  constexpr std::uint8_t float8_e4m3fn = 10;
+  constexpr std::uint8_t float8_e5m2 = 12;
+  if (dtype.lanes != 1 || dtype.bits < 8) return std::nullopt;
+  switch (dtype.code) {
+    case kDLInt: return fmt::format("I{}", dtype.bits);
+    case kDLUInt: return fmt::format("U{}", dtype.bits);
+    case kDLFloat: return fmt::format("F{}", dtype.bits);
+    case kDLBfloat: return "BF16";
+    case kDLComplex: return dtype.bits == 64 ? std::optional("C64") : std::nullopt;
+    case dlpack_bool: return "BOOL";
+    case float8_e4m3fn: return "F8_E4M3";
+    case float8_e5m2: return "F8_E5M2";
+    default: return std::nullopt;
+  }
+}
+
+int gpu_holding(const DLTensor& tensor) {
+  return tensor.device.device_type == kDLCUDA ? tensor.device.device_id : Tensor::host;
+}
+
+std::uint64_t first_element(const DLTensor& tensor) { return cuda::address_of(tensor.data) + tensor.byte_offset; }
+
+bool still_at(const Region& region, const DLTensor& tensor) {
+  return region.address == first_element(tensor) && region.bytes_each == tensor.dtype.bits / 8 &&
+         std::ranges::equal(region.shape, std::span(tensor.shape, tensor.ndim)) &&
+         (tensor.strides ? std::equal(region.strides.begin(), region.strides.end(), tensor.strides)
+                         : region.strides == dense_strides(region.shape));
+}
+
+/// Why a tensor cannot be saved.
+std::optional<std::string_view> unfit(const DLTensor& tensor, const std::optional<Region>& region) {
+  if (!region) return "its shape or strides are past stepwatch's limits";
+  if (!safetensors_dtype(tensor.dtype)) return "safetensors lacks its dtype";
+  if (tensor.device.device_type == kDLCUDA) return std::nullopt;
+  const bool on_host = tensor.device.device_type == kDLCPU || tensor.device.device_type == kDLCUDAHost;
+  const bool small = region->dense_bytes() <= most_host_bytes && region->spanned_bytes() == region->dense_bytes();
+  if (on_host && small && (region->shape.size() <= 1 || region->strides == dense_strides(region->shape))) {
+    return std::nullopt;
+  }
+  return "it is not on a GPU";
+}
+
+}  // namespace
+
+std::optional<Region> region_of(const DLTensor& tensor) {
+  if (tensor.ndim > limits::tensor_axes) return std::nullopt;
+  Region region{first_element(tensor), tensor.dtype.bits / 8, Shape(tensor.shape, tensor.shape + tensor.ndim)};
+  if (tensor.strides) region.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  if (!check_geometry("", region.shape, region.strides)) return std::nullopt;
+  if (!tensor.strides) region.strides = dense_strides(region.shape);
+  const bool backwards = std::ranges::any_of(region.strides, [](std::int64_t stride) { return stride < 0; });
+  return backwards ? std::nullopt : std::optional(region);
+}
+
+Survey::Survey(const Sighting& sighting) : labels_(sighting.labels) {
+  Layout layout;
+  std::uint64_t host_bytes = 0;
+  for (std::size_t i = 0; i < labels_->size(); ++i) {
+    const Label& label = (*labels_)[i];
+    const DLTensor& tensor = sighting.tensors[i];
+    const Seen& seen = seen_.emplace_back(gpu_holding(tensor), tensor.dtype.code, region_of(tensor));
+    if (const auto why = unfit(tensor, seen.region)) {
+      if (doubt_.empty()) doubt_ = fmt::format("{} is not saved: {}", label.name, *why);
+      continue;
+    }
+    Held& held = layout.emplace_back(label.name, label.part, *safetensors_dtype(tensor.dtype), *seen.region,
+                                     seen.gpu == Tensor::host);
+    sources_.push_back(i);
+    if (held.on_host) {
+      held.region.address = std::exchange(host_bytes, host_bytes + held.region.dense_bytes());
+    } else if (!main_gpu_) {
+      main_gpu_ = seen.gpu;
+    } else if (main_gpu_ != seen.gpu && doubt_.empty()) {
+      doubt_ = "the state spans several GPUs, and only the first has marks";
+    }
+  }
+  layout_ = std::make_shared<const Layout>(std::move(layout));
+}
+
+const Label* Survey::first_change(const Sighting& later) const {
+  static const Label unnamed{"the set of tensors", Part::optimizer};
+  if (later.labels != labels_) return &unnamed;
+  for (std::size_t i = 0; i < seen_.size(); ++i) {
+    const DLTensor& tensor = later.tensors[i];
+    const Seen& seen = seen_[i];
+    if (seen.gpu != gpu_holding(tensor) || seen.type_code != tensor.dtype.code ||
+        (seen.region && !still_at(*seen.region, tensor))) {
+      return &(*labels_)[i];
+    }
+  }
+  return nullptr;
+}
+
+std::string Survey::copy_host_tensors(const Sighting& sighting) const {
+  std::string bytes;
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    const Held& held = (*layout_)[i];
+    if (!held.on_host) continue;
+    bytes.append(cuda::pointer_to<char>(first_element(sighting.tensors[sources_[i]])), held.region.dense_bytes());
+  }
+  return bytes;
+}
+
+}  // namespace sw

@@ -1,0 +1,64 @@
+// One look at the training state, as a framework gives it, and what of it can be rescued.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include "core/remains.hpp"
+
+namespace sw {
+
+struct Label {
+  std::string name;
+  Part part = Part::parameter;
+};
+
+using Labels = std::vector<Label>;
+
+struct Sighting {
+  std::shared_ptr<const Labels> labels;  // the same object for as long as they do not change
+  std::vector<DLTensor> tensors;         // one for each label
+  std::string host_values;
+  std::string doubt;
+};
+
+/// Nothing for a tensor with more axes or elements than stepwatch takes, or a negative stride.
+std::optional<Region> region_of(const DLTensor& tensor);
+
+/// A layout, with what is needed to tell quickly whether a later sighting still has it.
+class Survey {
+ public:
+  explicit Survey(const Sighting& sighting);
+
+  [[nodiscard]] const std::shared_ptr<const Layout>& layout() const { return layout_; }
+
+  /// The GPU of each of the layout's tensors.
+  [[nodiscard]] int gpu_of(std::size_t held) const { return seen_[sources_[held]].gpu; }
+
+  /// The GPU of the first tensor that is on one.
+  [[nodiscard]] std::optional<int> main_gpu() const { return main_gpu_; }
+
+  /// Why a copy of the layout would not be the whole state; empty if it would.
+  [[nodiscard]] const std::string& doubt() const { return doubt_; }
+
+  /// The first tensor that is no longer where it was; null if all are.
+  [[nodiscard]] const Label* first_change(const Sighting& later) const;
+
+  /// `sighting` has no change.
+  [[nodiscard]] std::string copy_host_tensors(const Sighting& sighting) const;
+
+ private:
+  struct Seen {
+    int gpu = Tensor::host;
+    std::uint8_t type_code = 0;
+    std::optional<Region> region;
+  };
+
+  std::shared_ptr<const Labels> labels_;
+  std::vector<Seen> seen_;            // one for each label
+  std::vector<std::size_t> sources_;  // the label of each of the layout's tensors
+  std::shared_ptr<const Layout> layout_;
+  std::optional<int> main_gpu_;
+  std::string doubt_;
+};
+
+}  // namespace sw

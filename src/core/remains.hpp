@@ -1,0 +1,105 @@
+// What a guarded trainer leaves for the post-mortem: where its state lies on the GPU, and the marks that say how far
+// the GPU got. The host runs ahead, so it describes several moments, and the marks choose among them.
+#pragma once
+
+#include <atomic>
+
+#include "core/tensor.hpp"
+
+namespace sw {
+
+/// Shared memory of the trainer and the sidecar. The trainer's GPU writes the marks, in stream order.
+struct Marks {
+  static constexpr std::size_t note_slots = 4096;
+  enum class Progress : std::uint32_t { waiting, mapped, done };  // NOLINT(performance-enum-size): a shared layout
+
+  static constexpr std::uint64_t entered(std::uint64_t note) { return 2 * note; }
+  static constexpr std::uint64_t left(std::uint64_t note) { return 2 * note + 1; }
+
+  [[nodiscard]] bool is_inside(std::uint64_t note) const { return notes.at(note % note_slots) == entered(note); }
+
+  alignas(64) std::atomic<std::uint64_t> begun;    // GPU: the snapshot that the last update it entered leads to
+  alignas(64) std::atomic<std::uint64_t> settled;  // GPU: the last snapshot that it reached
+  alignas(64) std::atomic<Progress> progress;      // sidecar
+  alignas(64) std::array<std::atomic<std::uint64_t>, note_slots> notes;  // GPU
+};
+static_assert(sizeof(Marks) == 192 + 8 * Marks::note_slots);
+
+/// One allocation of the trainer's. Without a handle it is a chunk of virtual memory, and travels as a descriptor.
+struct Segment {
+  GpuUuid gpu{};
+  std::uint64_t base = 0;
+  std::int64_t bytes = 0;
+  std::optional<IpcHandle> handle;
+
+  [[nodiscard]] std::uint64_t end() const { return base + bytes; }
+};
+
+/// Elements in the trainer's address space. No stride is negative.
+struct Region {
+  std::uint64_t address = 0;
+  int bytes_each = 1;
+  Shape shape;
+  Shape strides;
+
+  bool operator==(const Region&) const = default;
+
+  [[nodiscard]] std::int64_t dense_bytes() const { return element_count(shape) * bytes_each; }
+
+  /// From the first element to the end of the last.
+  [[nodiscard]] std::int64_t spanned_bytes() const {
+    if (dense_bytes() == 0) return 0;
+    std::int64_t last = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * strides[axis];
+    return (last + 1) * bytes_each;
+  }
+};
+
+enum class Part : std::uint8_t { parameter, buffer, optimizer };
+template <>
+inline constexpr auto names_of<Part> = std::to_array<std::string_view>({"parameter", "buffer", "optimizer"});
+
+/// One tensor of the training state.
+struct Held {
+  std::string name;
+  Part part = Part::parameter;
+  std::string dtype;     // as safetensors spells it
+  Region region;         // for one on the host, the address is an offset into its snapshot's `host_bytes`
+  bool on_host = false;
+};
+
+using Layout = std::vector<Held>;
+
+/// The training state between two updates.
+struct Snapshot {
+  std::uint64_t number = 0;  // from 1
+  std::int64_t step = 0;
+  std::shared_ptr<const Layout> layout;
+  std::string host_bytes;   // copies of the host's tensors, such as Adam's step counts
+  std::string host_values;  // what is no tensor, such as the learning rate; only `restore` reads it
+  std::string doubt;        // why the marks cannot vouch for it; empty if they can
+};
+
+/// An operation that uses integers as indices.
+struct Note {
+  std::uint64_t number = 0;  // from 1
+  std::int64_t step = 0;
+  std::string operation;
+  std::string tensor;
+  Region indices;
+  std::int64_t bound = 0;
+  std::optional<std::int64_t> ignore_index;
+  std::uint64_t table = 0;  // the address of an embedding's weight
+  bool guess = false;       // the input of a compiled model, which may not be used as indices at all
+  Site call;
+};
+
+struct Remains {
+  std::vector<Segment> segments;    // by address
+  std::vector<Snapshot> snapshots;  // oldest first
+  std::vector<Note> notes;          // of the operations that the GPU was in
+  std::string obstacle;             // what is known to stand in the way of a rescue
+  int cuda = 0;                     // the error that poisoned this rank's context, if one did
+};
+
+}  // namespace sw

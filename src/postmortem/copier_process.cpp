@@ -1,0 +1,80 @@
+#include "postmortem/copier_process.hpp"
+
+#include <fcntl.h>
+
+
+#include "cuda/helper_process.hpp"
+#include "postmortem/dead_memory.hpp"
+#include "postmortem/inspect.hpp"
+#include "wire/remains_record.hpp"
+
+namespace sw {
+namespace {
+
+class Worker {
+ public:
+  Checked<Offenders> answer(const CopyRequest& request, std::vector<Fd>& passed) {
+    using Task = CopyRequest::Task;
+    switch (request.task) {
+      case Task::reserve: return memory_.open(request.gpu).map([](const cuda::Gpu*) { return Offenders(); });
+      case Task::take_chunks: std::ranges::move(passed, std::back_inserter(chunks_)); break;
+      case Task::map: return map(passed.at(0));
+      case Task::scan: return scan(remains_.notes.at(request.item));
+      case Task::take_output: output_ = std::move(passed.at(0)); break;
+      case Task::copy: return copy(remains_.snapshots.at(request.snapshot).layout->at(request.item), request.offset);
+    }
+    return {};
+  }
+
+ private:
+  Checked<Offenders> map(const Fd& file) {
+    return read_remains(file.get()).map([&](Remains&& remains) {
+      remains_ = std::move(remains);
+      memory_.map(remains_.segments, chunks_);
+      return Offenders();
+    });
+  }
+
+  Checked<Offenders> scan(const Note& note) {
+    Offenders found;
+    const auto look = [&](std::span<const std::byte> elements, std::int64_t first) {
+      find_bad_indices(note, elements, first, found);
+      return Checked<void>();
+    };
+    return memory_.read(note.indices, look).map([&] { return found; });
+  }
+
+  Checked<Offenders> copy(const Held& held, std::int64_t offset) {
+    constexpr std::size_t worth_starting = std::size_t{1} << 20;
+    Offenders found;
+    const auto write = [&](std::span<const std::byte> elements, std::int64_t first) {
+      // A buffer may well be a mask of infinities.
+      if (held.part != Part::buffer && holds_non_finite(held.dtype, elements)) ++found.count;
+      const std::int64_t at = offset + first * held.region.bytes_each;
+      return write_at(output_.get(), elements, at).map([&] {
+        // The disk works while the next piece is fetched.
+        if (elements.size() >= worth_starting) ::sync_file_range(output_.get(), at, std::ssize(elements), SYNC_FILE_RANGE_WRITE);
+      });
+    };
+    return memory_.read(held.region, write).map([&] { return found; });
+  }
+
+  DeadMemory memory_;
+  Remains remains_;
+  std::vector<Fd> chunks_;
+  Fd output_;
+};
+
+}  // namespace
+
+void serve_copies() {
+  Worker worker;
+  cuda::serve_daemon<CopyRequest>([&](const CopyRequest& request, std::vector<Fd>& passed) {
+    const auto outcome = worker.answer(request, passed);
+    CopyReply reply{outcome.value_or(Offenders())};
+    if (!outcome) outcome.error().message.copy(reply.trouble.data(), reply.trouble.size() - 1);
+    return reply;
+  });
+}
+
+}  // namespace sw

@@ -1,0 +1,26 @@
+// Findings about the GPU itself: its Xid and ECC events, and its memory running out.
+#pragma once
+
+#include "core/report.hpp"
+#include "cuda/gpu_events.hpp"
+
+namespace sw {
+
+enum class Blame : std::uint8_t { program, hardware, unknown };
+template <>
+inline constexpr auto names_of<Blame> = std::to_array<std::string_view>({"program", "hardware", "unknown"});
+
+Blame blame_for(const cuda::GpuEvent& event);
+
+/// `Xid 79`, or what kind of ECC error it is.
+std::string to_text(const cuda::GpuEvent& event);
+
+Finding hardware_finding(const cuda::GpuEvent& event, std::optional<int> rank, std::optional<std::int64_t> step);
+
+/// True for the words in which PyTorch, JAX, CuPy and CUDA say that the GPU's memory has run out.
+bool tells_of_no_memory(std::string_view error);
+
+Finding out_of_memory_finding(std::string_view error, const std::optional<cuda::MemoryUse>& use, std::optional<int> rank,
+                              std::optional<std::int64_t> step);
+
+}  // namespace sw

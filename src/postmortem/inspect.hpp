@@ -1,0 +1,15 @@
+// Looks for elements that should not be there, in what has been read from a dead context.
+#pragma once
+
+#include "core/remains.hpp"
+#include "postmortem/copier_protocol.hpp"
+
+namespace sw {
+
+/// Adds those of `elements` that the note's operation would have asserted on. They start at index `first`.
+void find_bad_indices(const Note& note, std::span<const std::byte> elements, std::int64_t first, Offenders& found);
+
+/// `dtype` is spelt as in safetensors. False for one that is not F64, F32, F16 or BF16.
+bool holds_non_finite(std::string_view dtype, std::span<const std::byte> elements);
+
+}  // namespace sw

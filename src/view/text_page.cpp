@@ -1,0 +1,45 @@
+#include "view/text_page.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/text.hpp"
+
+namespace sw {
+
+const Json& at(const Json& object, const char* key) {
+  static const Json nothing;
+  return object.is_object() && object.contains(key) ? object[key] : nothing;
+}
+
+std::string text(const Json& value) {
+  constexpr std::size_t most_elements = 10;
+  if (value.is_number_float()) return fmt::format("{:.6g}", value.get<double>());
+  if (value.is_null()) return "-";
+  if (!value.is_array()) return printable(value.is_string() ? value.get<std::string>() : dump(value));
+  Lines elements;
+  for (std::size_t i = 0; i < std::min(value.size(), most_elements); ++i) elements.push_back(text(value[i]));
+  return fmt::format("[{}{}]", fmt::join(elements, ", "), value.size() > most_elements ? ", ..." : "");
+}
+
+Lines list(const Json& items, const std::function<void(const Json&, Lines&)>& describe, std::size_t most) {
+  Lines lines;
+  std::size_t listed = 0;
+  for (const Json& item : items) {
+    if (++listed > most) {
+      lines.push_back(fmt::format("and {} more, in report.json", items.size() - most));
+      break;
+    }
+    describe(item, lines);
+  }
+  return lines;
+}
+
+void TextPage::line(std::string_view label, std::string_view content) { text_ += fmt::format("  {:<9}{}\n", label, content); }
+
+void TextPage::lines(std::string_view label, const Lines& contents) {
+  for (const std::string& content : contents) line(std::exchange(label, ""), content);
+}
+
+}  // namespace sw

@@ -1,0 +1,37 @@
+// A page of labelled lines for a terminal, made from JSON that may be of any release, or edited by hand.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "wire/json.hpp"
+
+namespace sw {
+
+using Lines = std::vector<std::string>;
+
+/// Null if there is no such key.
+const Json& at(const Json& object, const char* key);
+
+/// Short, and safe to print.
+std::string text(const Json& value);
+
+/// The lines of the first `most` items, and a count of the rest.
+Lines list(const Json& items, const std::function<void(const Json&, Lines&)>& describe, std::size_t most = 10);
+
+class TextPage {
+ public:
+  explicit TextPage(const std::string& title) : text_(title + '\n') {}
+
+  void line(std::string_view label, std::string_view content);
+
+  /// The label stands beside the first of the lines only.
+  void lines(std::string_view label, const Lines& contents);
+
+  std::string take() { return std::move(text_); }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace sw

@@ -1,0 +1,67 @@
+#include "wire/encode_findings.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace sw {
+namespace {
+
+/// The lower, the likelier it is to be the cause.
+std::ptrdiff_t standing_of(const Json& finding) {
+  constexpr auto order = std::to_array<std::string_view>({"hardware", "index_out_of_bounds", "out_of_memory", "device_assert", "stall", "lost", "non_finite"});
+  const bool harmless = finding.value("recovered", false) || finding.value("ecc", "") == "corrected" ||
+                        finding.value("probably", "hardware") != "hardware";
+  if (harmless) return std::ssize(order);
+  // A guess comes after the assert that it would explain.
+  const std::string code = finding.value("guess", false) ? "stall" : finding.value("code", "");
+  return std::ranges::find(order, code) - order.begin();
+}
+
+Json encode_rescue(int rank, const Rescue& rescue) {
+  Json json{{"rank", rank}, {"state", name_of(rescue.state)}, {"file", nullptr}, {"step", nullptr}, {"trust", nullptr},
+            {"reason", rescue.reason.empty() ? Json() : Json(rescue.reason)}};
+  if (rescue.state != RescueState::saved) return json;
+  json.update({{"file", rescue.file},
+               {"step", rescue.step},
+               {"trust", name_of(rescue.trust)},
+               {"bytes", rescue.bytes},
+               {"seconds", rescue.seconds},
+               {"may_be_ahead", rescue.has_buffers ? Json::array({"buffers such as batch-norm statistics"}) : Json::array()},
+               {"not_saved", Json::array({"the data loader's position", "the scheduler", "the loss scaler", "random state"})}});
+  return json;
+}
+
+}  // namespace
+
+void add_details(Json& object, const Details& details) {
+  const auto encode_detail = Overloaded{
+      [](double number) { return number_to_json(number); },
+      [](const Shape& shape) { return Json(std::vector(shape.begin(), shape.end())); },
+      [](const std::vector<Details>& list) {
+        Json array = Json::array();
+        for (const Details& element : list) add_details(array.emplace_back(Json::object()), element);
+        return array;
+      },
+      [](const auto& plain) { return Json(plain); },
+  };
+  for (const Detail& detail : details) object[detail.key] = std::visit(encode_detail, detail.value);
+}
+
+Json encode(const Finding& finding) {
+  Json json{{"code", finding.code},
+            {"message", finding.message},
+            {"advice", finding.advice},
+            {"rank", or_null(finding.rank)},
+            {"step", or_null(finding.step)}};
+  add_details(json, finding.evidence);
+  return json;
+}
+
+void sort_findings(Json& findings) { std::ranges::stable_sort(findings.get_ref<Json::array_t&>(), {}, standing_of); }
+
+Json encode_rescues(const std::map<int, Rescue>& by_rank) {
+  Json rescues;
+  for (const auto& [rank, rescue] : by_rank) rescues.push_back(encode_rescue(rank, rescue));
+  return rescues;
+}
+
+}  // namespace sw

@@ -1,0 +1,14 @@
+// How a trainer's remains are written into a memory file, for the sidecar and its copier.
+#pragma once
+
+#include "core/posix.hpp"
+#include "core/remains.hpp"
+
+namespace sw {
+
+Checked<Fd> write_remains(const Remains& remains);
+
+/// Passes only what no size or offset can overflow with.
+Checked<Remains> read_remains(int file);
+
+}  // namespace sw

@@ -1,0 +1,46 @@
+#include "client/journal.hpp"
+
+#include <doctest/doctest.h>
+
+namespace sw {
+namespace {
+
+/// Plays `f`orward passes, `u`pdates, `l`ogs and logs with a digit for their step. Gives the step of each update.
+std::vector<std::int64_t> steps_of_updates(std::string_view script) {
+  const auto marks = std::make_unique<Marks>();
+  Journal journal;
+  for (const char event : script) {
+    if (event == 'f') journal.with_clock([](StepClock& clock) { clock.forward(); });
+    if (event == 'u') journal.with_clock([](StepClock& clock) { clock.update(); });
+    if (event == 'u') journal.add(Snapshot(), true, *marks);
+    if (event == 'l') journal.logged(std::nullopt);
+    if (event >= '0' && event <= '9') journal.logged(event - '0');
+  }
+  std::vector<std::int64_t> steps;
+  for (const Snapshot& snapshot : journal.remains(*marks).snapshots) steps.push_back(snapshot.step);
+  return steps;
+}
+
+TEST_CASE("an update belongs to the step that is logged with it, wherever the log stands") {
+  const std::vector<std::int64_t> three{1, 2, 3};
+  CHECK(steps_of_updates("ful ful fu") == three);
+  CHECK(steps_of_updates("flu flu flu") == three);
+  CHECK(steps_of_updates("lfu lfu lfu") == three);
+  CHECK(steps_of_updates("1fu 2fu 3fu") == three);
+  CHECK(steps_of_updates("fu fu fu") == three);
+  CHECK(steps_of_updates("fu fu2 fu") == three);
+}
+
+TEST_CASE("gradient accumulation counts as the sidecar does") {
+  CHECK(steps_of_updates("fful fful") == std::vector<std::int64_t>{1, 2});
+  CHECK(steps_of_updates("flflu flflu") == std::vector<std::int64_t>{2, 4});
+  CHECK(steps_of_updates("f5f5u f6f6u ffu") == std::vector<std::int64_t>{5, 6, 7});
+}
+
+TEST_CASE("the first numbered log renumbers what came before") {
+  CHECK(steps_of_updates("fu fu8 fu") == std::vector<std::int64_t>{7, 8, 9});
+  CHECK(steps_of_updates("fu0 fu1 fu") == std::vector<std::int64_t>{0, 1, 2});
+}
+
+}  // namespace
+}  // namespace sw
