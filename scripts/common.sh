@@ -32,6 +32,8 @@ make_venv() {
   [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 }
 
+# Compiling only what gets imported is quicker than compiling all, but only if it is kept.
+unset PYTHONDONTWRITEBYTECODE
 pip_install() {
   "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "$@"
 }

@@ -1,7 +1,7 @@
 """Notes the indices that reach PyTorch's embeddings and losses.
 
-It wraps the native functions under `torch.nn.functional`, and not the public ones. So it also sees a call through a name
-that was imported earlier, and tensor subclasses and `torch.compile` still meet the functions that they know.
+It wraps the native functions under `torch.nn.functional`, and not the public ones. So it also sees a call through a
+name that was imported earlier, and tensor subclasses and `torch.compile` still meet the functions that they know.
 """
 
 from __future__ import annotations
@@ -74,9 +74,8 @@ def _wrap(original: Any, operation: str, enter: Callable[[Noter, str, tuple[Any,
             if inside is not None:
                 noter.leave(inside)
 
-    # TorchScript knows native functions by their identity.
-    builtins: Any = torch.jit._builtins
-    builtins._register_builtin(noted, f"aten::{original.__name__}")
+    if torchscript := sys.modules.get("torch.jit._builtins"):  # it knows native functions by their identity
+        torchscript._register_builtin(noted, f"aten::{original.__name__}")
     return noted
 
 

@@ -121,6 +121,10 @@ std::uint64_t Client::log(Batch& batch, std::span<const cuda::Stream> streams) {
     guard_.journal().logged(batch.step);
   std::unique_lock lock(mutex_);
   const Poster::Posted posted = poster_.post(batch, streams);
+  for (const Fd& lane : posted.captured ? poster_.lanes().take_new() : std::vector<Fd>()) {
+    link_.send(dump({{"type", "_lane"}, {"id", lane_replies_.emplace_back(link_.expect_reply())}}),
+               std::array{lane.get()});
+  }
   lock.unlock();
   if (posted.saw_sticky_error && cuda::Health::of_process().discover()) link_.probe_gpus();
   return posted.gpu_work;
@@ -132,11 +136,30 @@ bool Client::gpu_finished(std::uint64_t gpu_work) {
   return poster_.finished(gpu_work);
 }
 
+/// The host cannot tell how often a graph has been replayed, or in which stream, so this waits for the whole GPU.
+bool Client::await_replays(Instant deadline, const Interrupt& interrupt) {
+  std::unique_lock lock(mutex_);
+  const std::vector<cuda::Gpu> gpus = poster_.lanes().gpus();
+  const std::vector<std::int64_t> replies = std::exchange(lane_replies_, {});
+  lock.unlock();
+  for (const std::int64_t id : replies) {
+    if (!parse_object(link_.await(id, deadline, interrupt).value_or(""))["error"].is_null()) fetch_report(interrupt);
+  }
+  return std::ranges::all_of(gpus, [&](const cuda::Gpu& gpu) { return gpu.await_idle(deadline, interrupt); });
+}
+
 std::optional<std::string> Client::ask(std::string_view request, Seconds patience, const Interrupt& interrupt,
                                        bool despite_poison) {
   if (!usable()) return std::nullopt;
   const Instant deadline = after(steady_now(), patience);
   const auto give_up = [&] { return !despite_poison && link_.poisoned(); };
+  if (!await_replays(deadline, interrupt) && !despite_poison) {
+    link_.probe_gpus();
+    if (!link_.poisoned())
+      print_to_stderr(
+          printable(fmt::format("E| {}: the GPU did not finish within {:g} s", identity_.name, patience.count())));
+    return std::nullopt;
+  }
   const std::int64_t id = link_.expect_reply();
   const std::string line = fmt::format(R"({{"id":{},{})", id, request.substr(1));
   const auto try_to_post = [&] {

@@ -82,6 +82,7 @@ class Client {
 
  private:
   bool usable();
+  bool await_replays(Instant deadline, const Interrupt& interrupt);
   std::optional<std::string> ask(std::string_view request, Seconds patience, const Interrupt& interrupt,
                                  bool despite_poison);
   std::optional<std::string> fetch_report(const Interrupt& interrupt);
@@ -98,7 +99,8 @@ class Client {
 
   std::mutex mutex_;  // guards the rest
   Poster poster_;
-  std::optional<std::string> report_;  // the last that was fetched
+  std::vector<std::int64_t> lane_replies_;  // those that have not been awaited
+  std::optional<std::string> report_;       // the last that was fetched
 };
 
 }  // namespace sw

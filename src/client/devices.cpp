@@ -25,7 +25,9 @@ Shared& shared() {
 Checked<void> Devices::set_up(Device& device) {
   const cuda::Gpu& gpu = device.gpu;
   const std::scoped_lock lock(shared().mutex);
-  for (const std::span ring : std::exchange(shared().retired_rings, {})) {
+  // Unpinning waits for the device, which a capture does not allow.
+  for (const std::span ring :
+       device.capturing ? std::vector<std::span<std::byte>>() : std::exchange(shared().retired_rings, {})) {
     if (gpu.driver().unregister_host(ring.data()) == cuda::success) Mapping::adopt(ring);
   }
   if (!shared().kernels.contains(gpu.ordinal())) {
@@ -55,13 +57,9 @@ Checked<const Device*> Devices::admit(const Tensor& tensor, cuda::Stream stream)
   int capturing = 0;
   const auto asked = cuda::check(device.gpu.driver().is_capturing(stream, &capturing), "cuStreamIsCapturing");
   if (!asked) return pass_on(asked);
-  if (capturing != 0) {
-    return fail(
-        Code::invalid_operation,
-        fmt::format("{} was logged while a CUDA graph was being captured; log it after each replay", tensor.name),
-        {{"tensor", tensor.name}});
-  }
+  device.capturing = capturing != 0;
   if (device.kernels == nullptr) {
+    const cuda::RelaxedCapture relaxed(device.gpu.driver());
     if (auto ready = set_up(device); !ready) return pass_on(ready);
   }
   return device.gpu.check_readable(tensor).map([&] { return &device; });

@@ -12,6 +12,7 @@ struct Device {
   cuda::Gpu gpu;
   const Kernels* kernels = nullptr;
   std::ptrdiff_t ring_shift = 0;  // from the ring's host address to its address on this GPU
+  bool capturing = false;         // as of the last `admit`: its stream is being captured in a CUDA graph
 };
 
 /// One thread at a time.

@@ -85,7 +85,7 @@ void Handover::await_mapped() {
 }
 
 void Handover::await_copied(const Interrupt& interrupt) {
-  if (!awaits(Marks::Progress::done)) return;
+  if (link_.own_poison() != 0 || !awaits(Marks::Progress::done)) return;  // a poisoned context changes nothing
   for (const Instant deadline = steady_now() + 5min; awaits(Marks::Progress::done);) {
     if (steady_now() > deadline) given_up_ = true;
     if (interrupt) interrupt();

@@ -147,16 +147,17 @@ void Poster::fill_on_host(const Batch& batch, std::byte* payload) const {
   }
 }
 
-Poster::Posted Poster::launch(const RingWriter::Slot& slot) {
+/// `shift` is for a slot that is not in the ring.
+Poster::Posted Poster::launch(const RingWriter::Slot& slot, std::optional<std::ptrdiff_t> shift) {
   Posted posted{slot.end};
   std::uint8_t* flags = slot.flags;
   for (Planned& planned : planned_) {
     Launch& launch = planned.launch;
-    std::byte* payload = slot.payload + planned.device->ring_shift;
+    std::byte* payload = slot.payload + shift.value_or(planned.device->ring_shift);
     launch.rows.rows = reinterpret_cast<Row*>(payload + planned.rows_at);
     if (planned.targets_at) launch.rows.targets = payload + *planned.targets_at;
     for (int i = 0; i < launch.copy_count; ++i) launch.copies[i].to = payload + planned.copies_at.at(i);
-    launch.done = flags + planned.device->ring_shift;
+    launch.done = flags + shift.value_or(planned.device->ring_shift);
 
     const auto scope = planned.device->gpu.enter();
     const cuda::Status status = planned.device->kernels->start(launch, planned.grid, planned.stream);
@@ -168,9 +169,20 @@ Poster::Posted Poster::launch(const RingWriter::Slot& slot) {
     }
     flags += planned.grid.blocks;
   }
-  finished(0);
-  in_flight_.push_back(slot);
   return posted;
+}
+
+Poster::Posted Poster::capture(const Batch& batch, const RecordHeader& header, const Device& device,
+                               cuda::Stream stream) {
+  const auto captured =
+      lanes_.stage(device, batch.split, header, description_).and_then([&](const Lanes::Staged& staged) {
+        launch(staged.slot, staged.shift);
+        const auto scope = device.gpu.enter();
+        return cuda::check(device.kernels->start(staged.append, stream), "cuLaunchKernel");
+      });
+  if (!captured)
+    reject(batch, {Code::invalid_operation, "no replay of this graph will be logged: " + captured.error().message});
+  return {.captured = true};
 }
 
 Poster::Posted Poster::post(Batch& batch, std::span<const cuda::Stream> streams) {
@@ -179,6 +191,13 @@ Poster::Posted Poster::post(Batch& batch, std::span<const cuda::Stream> streams)
     return {};
   }
   if (!admit_tensors(batch, streams)) return {.saw_sticky_error = true};
+  const auto in_graph = std::ranges::find_if(device_of_, [](const Device* one) { return one && one->capturing; });
+  const Device* capturing = in_graph == device_of_.end() ? nullptr : *in_graph;
+  const cuda::Stream captured_stream = capturing ? streams[in_graph - device_of_.begin()] : nullptr;
+  if (capturing) {
+    refuse_constants(batch, capturing->gpu.ordinal());
+    device_of_.resize(batch.tensors.size());
+  }
   choose_cargo(batch);
   shed_oversized(batch);
   describe_batch(batch, cargo_, description_);
@@ -187,6 +206,7 @@ Poster::Posted Poster::post(Batch& batch, std::span<const cuda::Stream> streams)
                             .flag_count = plan_launches(batch, streams),
                             .payload_bytes = cargo_.bytes,
                             .time_ns = nanoseconds_now()};
+  if (capturing) return capture(batch, header, *capturing, captured_stream);
   const auto slot = report_drops() ? ring_.reserve(header, description_) : std::nullopt;
   if (!slot) {
     ++dropped_[batch.split];
@@ -194,6 +214,10 @@ Poster::Posted Poster::post(Batch& batch, std::span<const cuda::Stream> streams)
   }
   fill_on_host(batch, slot->payload);
   const Posted posted = planned_.empty() ? Posted{} : launch(*slot);
+  if (!planned_.empty()) {
+    finished(0);
+    in_flight_.push_back(*slot);
+  }
   ring_.publish(*slot);
   return posted;
 }
@@ -225,7 +249,10 @@ bool Poster::report_drops() {
   return true;
 }
 
-bool Poster::post_line(std::string_view line) { return report_drops() && write_line(line); }
+bool Poster::post_line(std::string_view line) {
+  lanes_.count_drops(dropped_);
+  return report_drops() && write_line(line);
+}
 
 bool Poster::finished(std::uint64_t gpu_work) {
   while (!in_flight_.empty() && ring_.finished(in_flight_.front())) in_flight_.pop_front();

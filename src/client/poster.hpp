@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "client/devices.hpp"
+#include "client/lanes.hpp"
 #include "wire/batch_record.hpp"
 
 namespace sw {
@@ -14,12 +14,16 @@ class Poster {
   struct Posted {
     std::uint64_t gpu_work = 0;  // for `finished`; 0 if no kernel was launched
     bool saw_sticky_error = false;
+    bool captured = false;  // in a CUDA graph, so there may be a new lane
   };
 
-  explicit Poster(RingWriter ring) : ring_(std::move(ring)), devices_(ring_.memory()) {}
+  explicit Poster(RingWriter ring)
+      : ring_(std::move(ring)), devices_(ring_.memory()), lanes_(2 * ring_.largest_record()) {}
   Poster(const Poster&) = delete;
   Poster& operator=(const Poster&) = delete;
   ~Poster() { devices_.retire_ring(finished(UINT64_MAX)); }
+
+  [[nodiscard]] Lanes& lanes() { return lanes_; }
 
   void set_metrics(std::vector<MetricSpec> metrics) { metrics_ = std::move(metrics); }
 
@@ -50,13 +54,15 @@ class Poster {
   void shed_oversized(Batch& batch);
   std::uint32_t plan_launches(const Batch& batch, std::span<const cuda::Stream> streams);
   void fill_on_host(const Batch& batch, std::byte* payload) const;
-  Posted launch(const RingWriter::Slot& slot);
+  Posted launch(const RingWriter::Slot& slot, std::optional<std::ptrdiff_t> shift = {});
+  Posted capture(const Batch& batch, const RecordHeader& header, const Device& device, cuda::Stream stream);
   void reject(const Batch& batch, const Cause& cause);
   bool write_line(std::string_view line);
   bool report_drops();
 
   RingWriter ring_;
   Devices devices_;
+  Lanes lanes_;
   std::vector<MetricSpec> metrics_;
   std::map<std::string, std::int64_t> dropped_;  // by split
   std::deque<RingWriter::Slot> in_flight_;

@@ -75,15 +75,15 @@ struct Access {
   X(export_memory, cuIpcGetMemHandle, IpcHandle*, Address)                                                          \
   X(open_memory, cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                              \
   X(close_memory, cuIpcCloseMemHandle, Address)                                                                     \
-  X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*) \
-  X(write_value, cuStreamWriteValue64_v2, Stream, Address, std::uint64_t, unsigned) \
-  X(retain_chunk, cuMemRetainAllocationHandle, Chunk*, Address) \
-  X(release_chunk, cuMemRelease, Chunk) \
-  X(export_chunk, cuMemExportToShareableHandle, int*, Chunk, int, std::uint64_t) \
-  X(import_chunk, cuMemImportFromShareableHandle, Chunk*, std::intptr_t, int) \
-  X(reserve_addresses, cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t) \
-  X(map_chunk, cuMemMap, Address, std::size_t, std::size_t, Chunk, std::uint64_t) \
-  X(set_access, cuMemSetAccess, Address, std::size_t, const Access*, std::size_t) \
+  X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*)                                                       \
+  X(write_value, cuStreamWriteValue64_v2, Stream, Address, std::uint64_t, unsigned)                                 \
+  X(retain_chunk, cuMemRetainAllocationHandle, Chunk*, Address)                                                     \
+  X(release_chunk, cuMemRelease, Chunk)                                                                             \
+  X(export_chunk, cuMemExportToShareableHandle, int*, Chunk, int, std::uint64_t)                                    \
+  X(import_chunk, cuMemImportFromShareableHandle, Chunk*, std::intptr_t, int)                                       \
+  X(reserve_addresses, cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t)             \
+  X(map_chunk, cuMemMap, Address, std::size_t, std::size_t, Chunk, std::uint64_t)                                   \
+  X(set_access, cuMemSetAccess, Address, std::size_t, const Access*, std::size_t)                                   \
   X(open_event, cuIpcOpenEventHandle, Event*, IpcHandle)                                                            \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                            \
   X(module_function, cuModuleGetFunction, Function*, Module, const char*)                                           \
@@ -118,6 +118,19 @@ class ContextScope {
   const Driver& driver_;
   Context former_ = nullptr;
   bool switched_;
+};
+
+/// In the default mode, a stream query or an allocation, by any thread, breaks the trainer's graph capture.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { driver_.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
+
+ private:
+  const Driver& driver_;
+  int mode_ = capture_mode_relaxed;
 };
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }

@@ -1,5 +1,8 @@
 #include "cuda/gpu.hpp"
 
+#include <future>
+#include <thread>
+
 #include "cuda/errors.hpp"
 
 namespace sw::cuda {
@@ -33,6 +36,21 @@ Checked<std::byte*> Gpu::map_host(void* memory, std::size_t bytes) const {
   return check(pinned == already_registered ? success : pinned, "cuMemHostRegister")
       .and_then([&] { return check(driver_->host_device_pointer(&address, memory, 0), "cuMemHostGetDevicePointer"); })
       .map([&] { return pointer_to(address); });
+}
+
+bool Gpu::await_idle(Instant deadline, const std::function<void()>& meanwhile) const {
+  // The driver's wait has no deadline, so it is left to a thread that nobody has to join.
+  std::packaged_task<Status()> wait([gpu = *this] {
+    const auto scope = gpu.enter();
+    return gpu.driver().synchronize();
+  });
+  std::future<Status> status = wait.get_future();
+  std::thread(std::move(wait)).detach();
+  while (status.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    if (meanwhile) meanwhile();
+    if (steady_now() > deadline) return false;
+  }
+  return status.get() == success;
 }
 
 Checked<void> Gpu::check_readable(const Tensor& tensor) const {

@@ -1,6 +1,9 @@
 // One device's primary context, which PyTorch, JAX, CuPy and the CUDA runtime all share.
 #pragma once
 
+#include <functional>
+
+#include "core/clock.hpp"
 #include "cuda/driver.hpp"
 
 namespace sw::cuda {
@@ -21,6 +24,9 @@ class Gpu {
 
   /// Pins host memory, unless that is done already, and gives this device's address for it. It may synchronise.
   [[nodiscard]] Checked<std::byte*> map_host(void* memory, std::size_t bytes) const;
+
+  /// False if work is left at the deadline, or the context is poisoned. `meanwhile`, if given, is called now and then.
+  [[nodiscard]] bool await_idle(Instant deadline, const std::function<void()>& meanwhile) const;
 
   /// Passes only if a kernel in this context can read every element. Never synchronises. The context is current.
   [[nodiscard]] Checked<void> check_readable(const Tensor& tensor) const;

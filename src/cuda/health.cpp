@@ -15,19 +15,6 @@ bool in_use(const Driver& driver, int ordinal) {
   return driver.primary_state(ordinal, &flags, &active) == success && active != 0;
 }
 
-/// In the default mode, a stream query by any thread breaks the trainer's graph capture.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { driver_.exchange_capture_mode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { driver_.exchange_capture_mode(&mode_); }
-
- private:
-  const Driver& driver_;
-  int mode_ = capture_mode_relaxed;
-};
-
 }  // namespace
 
 Health& Health::of_process() {

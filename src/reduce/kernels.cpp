@@ -50,7 +50,11 @@ Checked<Kernels> Kernels::load(const cuda::Gpu& gpu) {
                 });
     loaded.resident_blocks = std::max(1, blocks * multiprocessors);
   }
-  return ready.map([&] { return kernels; });
+  return ready
+      .and_then([&] {
+        return cuda::check(driver.module_function(&kernels.append_, module, lane_kernel_name), "cuModuleGetFunction");
+      })
+      .map([&] { return kernels; });
 }
 
 Kernels::Grid Kernels::shape(Launch& launch) const {
@@ -67,6 +71,11 @@ cuda::Status Kernels::start(const Launch& launch, Grid grid, cuda::Stream stream
   void* argument = const_cast<Launch*>(&launch);
   return driver_->launch(loaded_.at(static_cast<std::size_t>(grid.kernel)).function, grid.blocks, 1, 1, Launch::threads,
                          1, 1, 0, stream, &argument, nullptr);
+}
+
+cuda::Status Kernels::start(const LaneJob& job, cuda::Stream stream) const {
+  void* argument = const_cast<LaneJob*>(&job);
+  return driver_->launch(append_, 1, 1, 1, LaneJob::threads, 1, 1, 0, stream, &argument, nullptr);
 }
 
 }  // namespace sw

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gpu.hpp"
+#include "reduce/lane_job.hpp"
 #include "reduce/launch.hpp"
 
 namespace sw {
@@ -21,6 +22,7 @@ class Kernels {
 
   /// Never waits for the device. The context is current.
   [[nodiscard]] cuda::Status start(const Launch& launch, Grid grid, cuda::Stream stream) const;
+  [[nodiscard]] cuda::Status start(const LaneJob& job, cuda::Stream stream) const;
 
  private:
   struct Loaded {
@@ -30,6 +32,7 @@ class Kernels {
 
   const cuda::Driver* driver_ = nullptr;
   std::array<Loaded, std::size(kernel_names)> loaded_;
+  cuda::Function append_ = nullptr;
 };
 
 }  // namespace sw

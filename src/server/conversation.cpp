@@ -71,12 +71,12 @@ bool Conversation::dispatch(Request& request, const Arrival& arrival) {
 Result<bool> Conversation::handle(message::Hello& hello, const Context& context) {
   if (run_) return refuse(Refusal::conflict, "this connection holds rank {} already; send end or detach first", rank_);
   if (peer_.outbox->owes_replies()) return false;  // its earlier run still owes it replies, which carry that run's stop
-  std::optional<RingReader> ring;
+  std::optional<Inflow> ring;
   if (hello.ring) {
     if (passed_.empty()) return refuse(Refusal::bad_request, "ring is set, but no descriptor came with the line");
     auto attached = RingReader::attach(passed_.back().get());
     if (!attached) return pass_on(attached);
-    ring = std::move(*attached);
+    ring.emplace(std::move(*attached));
   }
   peer_.outbox->forget_stop();
   const auto admission = registry_.admit(hello, peer_);
@@ -251,6 +251,14 @@ Result<bool> Conversation::handle(message::Guarded& guarded, const Context& cont
 
 Result<bool> Conversation::handle(message::HandsOver& /*hands_over*/, const Context& context) {
   return run_->rescuer().take_remains(rank_, std::exchange(passed_, {})).map([&] {
+    answer_now(context.id);
+    return true;
+  });
+}
+
+Result<bool> Conversation::handle(message::Lane& /*lane*/, const Context& context) {
+  if (!ring_ || passed_.empty()) return refuse(Refusal::bad_request, "a lane needs a ring, and a descriptor");
+  return ring_->add_lane(std::exchange(passed_, {}).back().get()).map([&] {
     answer_now(context.id);
     return true;
   });

@@ -2,8 +2,8 @@
 // One thread at a time.
 #pragma once
 
+#include "server/inflow.hpp"
 #include "server/registry.hpp"
-#include "wire/ring.hpp"
 
 namespace sw {
 
@@ -66,6 +66,7 @@ class Conversation {
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
   Result<bool> handle(message::Guarded& guarded, const Context& context);
   Result<bool> handle(message::HandsOver& hands_over, const Context& context);
+  Result<bool> handle(message::Lane& lane, const Context& context);
   Result<bool> handle(message::GpuBusy& busy, const Context& context);
 
   /// Takes what the ring holds now, passing over what the GPU has not finished. False if that needs another call.
@@ -90,7 +91,7 @@ class Conversation {
   std::shared_ptr<Run> run_;
   Seat* seat_ = nullptr;
   int rank_ = 0;
-  std::optional<RingReader> ring_;
+  std::optional<Inflow> ring_;
 };
 
 }  // namespace sw

@@ -187,6 +187,7 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"_uses_gpu", decode_uses_gpu},
     {"_guard", decode_guarded},
     {"_remains", decode_empty<message::HandsOver>},
+    {"_lane", decode_empty<message::Lane>},
     {"_gpu_busy", decode_empty<message::GpuBusy>},
 });
 

@@ -103,12 +103,15 @@ struct HandsOver {};
 /// From the official clients only, when they are asked: a GPU has work that it has not finished.
 struct GpuBusy {};
 
+/// From the official clients only: the descriptor that came with this is a lane, which CUDA graphs post to.
+struct Lane {};
+
 }  // namespace message
 
 using Message = std::variant<message::Hello, message::StartSplit, Batch, message::EndSplit, message::Fault,
                              message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
                              message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu,
-                             message::Guarded, message::HandsOver, message::GpuBusy>;
+                             message::Guarded, message::HandsOver, message::GpuBusy, message::Lane>;
 
 /// An `id` as JSON text, since it may be a number or a string.
 using MessageId = std::optional<std::string>;

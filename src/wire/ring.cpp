@@ -66,7 +66,7 @@ Result<RingReader> RingReader::attach(int fd) {
   if (size <= ring_header_bytes || size % RecordHeader::alignment != 0) {
     return refuse(Refusal::bad_request, "{} bytes is not a size that a ring can have", size);
   }
-  
+
   RingReader reader;
   reader.memory_ = std::move(*memory);
   reader.capacity_ = size - ring_header_bytes;
@@ -75,7 +75,7 @@ Result<RingReader> RingReader::attach(int fd) {
 
 Result<std::optional<Record>> RingReader::peek() {
   for (;;) {
-    const std::uint64_t waiting = std::min(cursors().written.load(std::memory_order_acquire), sealed_at_) - consumed_;
+    const std::uint64_t waiting = this->waiting();
     if (waiting == 0) return std::nullopt;
     std::byte* start = memory_.data() + ring_header_bytes + consumed_ % capacity_;
     Record record;

@@ -99,6 +99,8 @@ class RingReader {
   /// The oldest record, finished or not, without taking it. Nothing if the ring is empty.
   Result<std::optional<Record>> peek();
 
+  [[nodiscard]] bool empty() const { return waiting() == 0; }
+
   /// Gives back the space of the record that `peek` returned.
   void pop(const Record& record);
 
@@ -108,6 +110,10 @@ class RingReader {
 
  private:
   [[nodiscard]] RingHeader& cursors() const { return *reinterpret_cast<RingHeader*>(memory_.data()); }
+
+  [[nodiscard]] std::uint64_t waiting() const {
+    return std::min(cursors().written.load(std::memory_order_acquire), sealed_at_) - consumed_;
+  }
 
   Mapping memory_;
   std::size_t capacity_ = 0;

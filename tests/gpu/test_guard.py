@@ -66,7 +66,8 @@ def compiling_trainer():
             (compiled(tokens).sum() + whole(tokens)).backward()
             optimizer.step()
         assert (counters["stats"]["unique_graphs"], dict(counters["graph_break"])) == (2, {})
-        assert torch.jit.script(torch.nn.Embedding(5, 2))(labels % 5).shape == (8, 2)
+        if hasattr(torch.jit, "script"):
+            assert torch.jit.script(torch.nn.Embedding(5, 2))(labels % 5).shape == (8, 2)
         torch.compile(optimizer.step, backend="eager")()
 
 

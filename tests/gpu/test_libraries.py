@@ -35,14 +35,6 @@ def torch_trainer(old_torch):
             oracle.check(values, logits, target, note=dtype)
             assert values["loss"] == 2
 
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            doubled = labels.sum() * 2
-            run.valid.log(doubled=doubled)
-        graph.replay()
-        run.valid.log(doubled=doubled)
-        assert run.valid.end()["doubled"] == target.sum() * 2
-        assert "captured" in run.error["message"]
         assert sum(1 for _ in torch.utils.data.DataLoader(range(8), num_workers=2)) == 8
 
 

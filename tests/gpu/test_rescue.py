@@ -114,6 +114,7 @@ def faulting_trainer(how):
     trainer = Trainer()
     with trainer.start(reserve=how == "reserved") as run:
         trainer.train(1, 5)
+        trainer.evaluate()
         trainer.labels[5, 0] = 1234  # as if the allocator had given the block to another tensor
         if how == "in_update":
             trainer.optimizer.register_step_pre_hook(lambda *_: trainer.gpu.fail("fail_assert"))
@@ -260,6 +261,7 @@ def rank_trainer(rank):
     trainer.labels[6, 17] = 50 if rank == 1 else 0
     with trainer.start(rank=rank, world_size=2) as run:
         trainer.train(1, 5)
+        trainer.evaluate()
         run.sync_stop()
         if rank == 1:
             trainer.train(6, 6)

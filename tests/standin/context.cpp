@@ -59,6 +59,9 @@ Status synchronise() {
   State& all = state();
   ++all.synchronising_calls;
   std::unique_lock lock(all.mutex);
+  if (capture_mode != capture_mode_relaxed) {
+    for (StreamTag* one : all.streams) one->capturing = false;
+  }
   all.changed.wait(lock, [&] {
     return all.poison != success || std::ranges::all_of(all.streams, [](StreamTag* one) { return one->work.empty(); });
   });
@@ -69,7 +72,11 @@ Status enqueue(Stream stream, std::function<Status()> work) {
   if (const Status status = context_status()) return status;
   StreamTag* queue = resolve(stream);
   const std::scoped_lock lock(state().mutex);
-  if (!queue->capturing) queue->work.push_back(std::move(work));
+  if (queue->capturing) {
+    queue->captured.push_back(std::move(work));
+  } else {
+    queue->work.push_back(std::move(work));
+  }
   state().changed.notify_all();
   return success;
 }
@@ -77,6 +84,7 @@ Status enqueue(Stream stream, std::function<Status()> work) {
 }  // namespace standin
 
 using namespace standin;
+using Graph = decltype(StreamTag::captured);
 
 /// For the tests: how many calls so far could have made the host wait for the device.
 STANDIN_API standinSynchronisingCalls() { return state().synchronising_calls; }
@@ -117,7 +125,8 @@ STANDIN_API cuDeviceGetUuid_v2(sw::GpuUuid* uuid, int device) {
 }
 
 STANDIN_API cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  *value = setting(fmt::format("STANDIN_ATTRIBUTE_{}", attribute).c_str(), attribute == attribute_multiprocessors ? 4 : 0);
+  *value =
+      setting(fmt::format("STANDIN_ATTRIBUTE_{}", attribute).c_str(), attribute == attribute_multiprocessors ? 4 : 0);
   return success;
 }
 
@@ -129,7 +138,8 @@ STANDIN_API cuDevicePrimaryCtxGetState(int /*device*/, unsigned* flags, int* act
 
 STANDIN_API cuDevicePrimaryCtxRetain(Context* context, int device) {
   // A test fills the GPU by making this file.
-  if (!state().active && std::filesystem::exists(sw::environment("STANDIN_FULL_FILE").value_or(""))) return out_of_memory;
+  if (!state().active && std::filesystem::exists(sw::environment("STANDIN_FULL_FILE").value_or("")))
+    return out_of_memory;
   state().active = true;
   *context = primary();
   return device == 0 ? success : invalid_device;
@@ -184,8 +194,20 @@ STANDIN_API cuStreamBeginCapture_v2(Stream stream, int /*mode*/) {
   return context_status();
 }
 
-STANDIN_API cuStreamEndCapture(Stream stream, void** /*graph*/) {
+STANDIN_API cuStreamEndCapture(Stream stream, Graph** graph) {
   constexpr Status invalidated = 901;
   const std::scoped_lock lock(state().mutex);
+  *graph = new Graph(std::exchange(stream->captured, {}));
   return std::exchange(stream->capturing, false) ? success : invalidated;
+}
+
+STANDIN_API cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, std::uint64_t /*flags*/) {
+  *instance = graph;
+  return context_status();
+}
+
+/// Like work in a blocking stream, it is ordered with that of the default stream.
+STANDIN_API cuGraphLaunch(Graph* graph, Stream /*stream*/) {
+  for (const auto& work : *graph) enqueue(nullptr, work);
+  return context_status();
 }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/posix.hpp"
+#include "reduce/lane_job.hpp"
 #include "reduce/launch.hpp"
 #include "state.hpp"
 
@@ -55,6 +56,18 @@ Status summarise(sw::Launch launch, unsigned blocks) {
   return success;
 }
 
+/// A lane is pinned host memory, which has the same addresses on the stand-in's device.
+Status append(const sw::LaneJob& job) {
+  if (!translate(address_of(job.record), job.bytes) || !translate(address_of(job.records), job.capacity))
+    return illegal_address;
+  const std::uint64_t start = job.reserve();
+  if (start == sw::LaneJob::no_room) return success;
+  std::memcpy(job.records + start % job.capacity, job.record, job.bytes);
+  std::atomic_thread_fence(std::memory_order_release);
+  *job.written = start + job.bytes;
+  return success;
+}
+
 Status wait_for_flag(Address flag) {
   auto* word = reinterpret_cast<std::uint32_t*>(translate(flag, sizeof(std::uint32_t)));
   if (word == nullptr) return illegal_address;
@@ -95,6 +108,9 @@ STANDIN_API cuLaunchKernel(Function function, unsigned blocks, unsigned /*y*/, u
   if (std::ranges::count(sw::kernel_names, function->name) > 0) {
     return enqueue(stream,
                    [launch = *static_cast<sw::Launch*>(arguments[0]), blocks] { return summarise(launch, blocks); });
+  }
+  if (function->name == sw::lane_kernel_name) {
+    return enqueue(stream, [job = *static_cast<sw::LaneJob*>(arguments[0])] { return append(job); });
   }
   if (function->name == "wait_for_flag") {
     return enqueue(stream, [flag = *static_cast<Address*>(arguments[0])] { return wait_for_flag(flag); });

@@ -19,6 +19,7 @@ namespace sw::cuda {
 struct StreamTag {
   std::deque<std::function<Status()>> work;  // the front is running
   bool capturing = false;
+  std::vector<std::function<Status()>> captured;
 };
 
 }  // namespace sw::cuda

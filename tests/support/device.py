@@ -1,9 +1,12 @@
 """GPU memory and streams through the driver alone, so that one suite runs on the stand-in and on a real GPU."""
 
+import contextlib
 import ctypes as c
 import mmap
+import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -100,6 +103,12 @@ class Gpu:
 
     def array(self, values, dtype=None):
         return DeviceArray(self, np.asarray(values, dtype))
+
+    def pose_as_cupy(self, stream):
+        """So that `log` reads this module's arrays in `stream`."""
+        DeviceArray.device = contextlib.nullcontext()
+        cuda = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=stream.value))
+        sys.modules["cupy"] = SimpleNamespace(ndarray=DeviceArray, cuda=cuda)
 
     def launch(self, name, *arguments):
         pointers = (c.c_void_p * len(arguments))(*map(c.addressof, arguments))

@@ -71,6 +71,10 @@ class Trainer:
         self.scheduler.step()
         return loss
 
+    def evaluate(self):
+        with torch.no_grad():
+            self.model(self.tokens[0])
+
     def start(self, reserve=False, **options):
         self.run = stepwatch.init("r", **options)
         self.run.guard(self.model, self.optimizer, reserve=reserve)
@@ -78,7 +82,7 @@ class Trainer:
 
     def train(self, first, last):
         for step in range(first, last + 1):
-            self.run.train.log(loss=self.step(step))
+            self.run.train.log(loss=self.step(step), label=self.labels[step, 0])
 
 
 def check_equals_clean_run(run_dir="runs/r", **options):

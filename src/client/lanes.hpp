@@ -1,0 +1,56 @@
+// The client's side of `log` in a CUDA graph; reduce/lane_job.hpp has the idea. A graph may be replayed after its run
+// has ended, so none of this memory is ever given back. One thread at a time.
+#pragma once
+
+#include "client/devices.hpp"
+#include "core/batch.hpp"
+#include "wire/ring.hpp"
+
+namespace sw {
+
+class Lanes {
+ public:
+  explicit Lanes(std::size_t capacity) : capacity_(capacity) {}
+
+  /// The record that one captured `log` fills at every replay.
+  struct Staged {
+    RingWriter::Slot slot;
+    std::ptrdiff_t shift = 0;  // from its host address to its address on the GPU
+    LaneJob append;
+  };
+
+  Checked<Staged> stage(const Device& device, const std::string& split, RecordHeader header,
+                        std::string_view description);
+
+  /// The lanes that the sidecar has not been given yet.
+  std::vector<Fd> take_new() { return std::exchange(new_, {}); }
+
+  /// Those that have a lane.
+  [[nodiscard]] std::vector<cuda::Gpu> gpus() const;
+
+  /// Adds the replays that have found a lane full since the last call, by split.
+  void count_drops(std::map<std::string, std::int64_t>& dropped);
+
+ private:
+  struct Lane {
+    cuda::Gpu gpu;
+    std::byte* on_device = nullptr;
+  };
+  struct Captured {
+    std::string split;
+    const volatile std::uint64_t* dropped = nullptr;
+    std::uint64_t counted = 0;
+  };
+
+  Checked<std::byte*> lane_on(const cuda::Gpu& gpu);
+
+  std::size_t capacity_;
+  std::vector<Lane> lanes_;
+  std::vector<Fd> new_;
+  std::vector<Captured> captured_;
+};
+
+/// Marks all that cannot change from replay to replay as unreadable, so that it fails each time, by its name.
+void refuse_constants(Batch& batch, int capturing_gpu);
+
+}  // namespace sw
