@@ -44,6 +44,18 @@ Json encode_values(const Values& values) {
   return object;
 }
 
+/// A report is rewritten often, and a stop waits for it.
+Values without_large_arrays(const Values& values) {
+  constexpr std::size_t most_numbers = 4096;
+  Values kept;
+  std::ranges::copy_if(values, std::inserter(kept, kept.end()), [](const auto& named) {
+    const auto* classes = std::get_if<PerClass>(&named.second);
+    const auto* matrix = std::get_if<Matrix>(&named.second);
+    return (classes ? classes->size() : 0) + (matrix ? matrix->size() * matrix->size() : 0) <= most_numbers;
+  });
+  return kept;
+}
+
 Json encode_rank(std::size_t index, const RankReport& rank) {
   return {{"rank", index},
           {"process", or_null(rank.process)},
@@ -84,7 +96,7 @@ Json encode(const Report& report) {
   Json values = Json::object();
   Json incomplete = Json::object();
   for (const auto& [split, latest] : report.values) {
-    values[split] = encode_values(latest.values);
+    values[split] = encode_values(without_large_arrays(latest.values));
     if (!latest.incomplete.empty()) incomplete[split] = latest.incomplete;
   }
   Json ranks = Json::array();

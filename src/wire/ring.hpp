@@ -20,7 +20,7 @@ static_assert(sizeof(RingHeader) == 128);
 
 inline constexpr std::size_t ring_header_bytes = 4096;
 
-enum class RecordKind : std::uint32_t { padding, batch, line };
+enum class RecordKind : std::uint32_t { padding, batch, line };  // NOLINT(performance-enum-size): a shared layout
 
 /// Written by the client's host. It is followed by the description, the done flags and the payload.
 struct RecordHeader {

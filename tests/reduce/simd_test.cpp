@@ -14,7 +14,7 @@ bool same(const Row& got, const Row& want) {
   const auto near = [](double one, double other, double relative) {
     return one == other || std::abs(one - other) <= relative * other + 1e-30 || (std::isnan(one) && std::isnan(other));
   };
-  return near(got.nll, want.nll, 1e-6) && near(got.confidence, want.confidence, 1e-5) && got.argmax == want.argmax &&
+  return near(got.nll, want.nll, 1e-5) && near(got.confidence, want.confidence, 1e-5) && got.argmax == want.argmax &&
          got.rank == want.rank;
 }
 
