@@ -20,8 +20,8 @@ stepwatch_part(postmortem USES core cuda wire store)
 stepwatch_part(server USES core cuda wire store view pipeline postmortem)
 stepwatch_part(client USES core cuda reduce wire)
 
-# Highway's AVX-512 code needs constants folded, so this file does not compile unoptimised.
-set_source_files_properties(reduce/simd.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# Highway's AVX-512 code needs constants folded, so this file does not compile unoptimised. It includes itself.
+set_source_files_properties(reduce/simd.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(STEPWATCH_HAS_KERNELS)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)

@@ -48,7 +48,7 @@ class TorchGuard {
     guard_.begin_update(stream_on_);
   }
 
-  std::optional<Guard::Inside> enter(Note note, nb::handle indices, nb::handle table, bool training) {
+  std::optional<Guard::Inside> enter(IndexNote note, nb::handle indices, nb::handle table, bool training) {
     if (!active()) return std::nullopt;
     if (training) guard_.journal().with_clock([](StepClock& clock) { clock.operation(); });
     std::vector<nb::object> capsules;

@@ -126,7 +126,8 @@ std::uint64_t Client::log(Batch& batch, std::span<const cuda::Stream> streams) {
                std::array{lane.get()});
   }
   lock.unlock();
-  if (posted.saw_sticky_error && cuda::Health::of_process().discover()) link_.probe_gpus();
+  const bool first_on_gpu = posted.gpu_work != 0 && !used_gpu_ && !used_gpu_.exchange(true);
+  if ((posted.saw_sticky_error || first_on_gpu) && cuda::Health::of_process().discover()) link_.probe_gpus();
   return posted.gpu_work;
 }
 

@@ -94,6 +94,7 @@ class Client {
   Seconds patience_;
   std::atomic<bool> agreed_to_stop_ = false;
   std::atomic<bool> finished_ = false;
+  std::atomic<bool> used_gpu_ = false;
   std::atomic<bool> warned_of_fork_ = false;
   std::atomic<bool> warned_of_loss_ = false;
 

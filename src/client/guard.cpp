@@ -97,7 +97,9 @@ void Guard::look(const Sighting& sighting, Moment moment, const StreamOn& stream
 
   const auto ordinal = survey_->main_gpu();
   if (is_new && !after_update) {
-    journal_.amend([&](Snapshot& last) { last.doubt = fmt::format("{} changed after this step", moved.empty() ? "the guarded model" : moved); });
+    journal_.amend([&](Snapshot& last) {
+      last.doubt = fmt::format("{} changed after this step", moved.empty() ? "the guarded model" : moved);
+    });
   }
   const cuda::Gpu* gpu = ordinal ? open(*ordinal) : nullptr;
   if (gpu == nullptr) return;
@@ -146,7 +148,7 @@ void Guard::doubt(const std::string& reason) {
   tell("a rescue's trust will be unknown: " + reason);
 }
 
-std::optional<Guard::Inside> Guard::enter(Note note, const DLTensor& indices, const StreamOn& stream_on) {
+std::optional<Guard::Inside> Guard::enter(IndexNote note, const DLTensor& indices, const StreamOn& stream_on) {
   if (indices.device.device_type != kDLCUDA || indices.dtype.code > kDLUInt) return std::nullopt;
   const auto region = region_of(indices);
   const cuda::Gpu* gpu = region ? open(indices.device.device_id) : nullptr;

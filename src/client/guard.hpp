@@ -42,7 +42,7 @@ class Guard {
   };
 
   /// Nothing if the indices are not on a GPU, or the operation is being captured.
-  std::optional<Inside> enter(Note note, const DLTensor& indices, const StreamOn& stream_on);
+  std::optional<Inside> enter(IndexNote note, const DLTensor& indices, const StreamOn& stream_on);
   void leave(const Inside& inside);
 
  private:

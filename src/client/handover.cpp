@@ -18,7 +18,7 @@ std::vector<const Region*> regions_on_gpus(const Remains& remains) {
       if (!held.on_host) regions.push_back(&held.region);
     }
   }
-  for (const Note& note : remains.notes) regions.push_back(&note.indices);
+  for (const IndexNote& note : remains.notes) regions.push_back(&note.indices);
   return regions;
 }
 

@@ -9,7 +9,7 @@ void Journal::logged(std::optional<std::int64_t> step) {
   const auto correct = [from = from, by = by](std::int64_t& counted) { counted += counted >= from ? by : 0; };
   correct(updated_in_);
   for (Snapshot& snapshot : snapshots_) correct(snapshot.step);
-  for (Note& note : notes_) correct(note.step);
+  for (IndexNote& note : notes_) correct(note.step);
 }
 
 void Journal::start_at(std::int64_t step) {
@@ -33,8 +33,8 @@ std::uint64_t Journal::add(Snapshot snapshot, bool after_update, const Marks& ma
   return snapshots_.emplace_back(std::move(snapshot)).number;
 }
 
-std::uint64_t Journal::add(Note note, const Marks& marks) {
-  const auto is_over = [&](const Note& one) {
+std::uint64_t Journal::add(IndexNote note, const Marks& marks) {
+  const auto is_over = [&](const IndexNote& one) {
     return marks.notes.at(one.number % Marks::note_slots) >= Marks::left(one.number);
   };
   const std::scoped_lock lock(mutex_);
@@ -55,7 +55,7 @@ Remains Journal::remains(const Marks& marks) {
   const std::scoped_lock lock(mutex_);
   Remains remains{.snapshots = {snapshots_.begin(), snapshots_.end()}, .obstacle = obstacle_};
   std::ranges::copy_if(notes_, std::back_inserter(remains.notes),
-                       [&](const Note& note) { return marks.is_inside(note.number); });
+                       [&](const IndexNote& note) { return marks.is_inside(note.number); });
   return remains;
 }
 

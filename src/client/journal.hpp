@@ -27,7 +27,7 @@ class Journal {
 
   /// Each fills in the number and the step, and gives the number.
   std::uint64_t add(Snapshot snapshot, bool after_update, const Marks& marks);
-  std::uint64_t add(Note note, const Marks& marks);
+  std::uint64_t add(IndexNote note, const Marks& marks);
 
   [[nodiscard]] std::uint64_t next_snapshot();
 
@@ -49,7 +49,7 @@ class Journal {
   StepClock clock_;
   std::int64_t updated_in_ = 0;  // the step of the last update
   std::deque<Snapshot> snapshots_;
-  std::deque<Note> notes_;
+  std::deque<IndexNote> notes_;
   std::uint64_t note_count_ = 0;
   std::string obstacle_;
 };

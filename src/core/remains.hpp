@@ -63,8 +63,8 @@ inline constexpr auto names_of<Part> = std::to_array<std::string_view>({"paramet
 struct Held {
   std::string name;
   Part part = Part::parameter;
-  std::string dtype;     // as safetensors spells it
-  Region region;         // for one on the host, the address is an offset into its snapshot's `host_bytes`
+  std::string dtype;  // as safetensors spells it
+  Region region;      // for one on the host, the address is an offset into its snapshot's `host_bytes`
   bool on_host = false;
 };
 
@@ -81,7 +81,7 @@ struct Snapshot {
 };
 
 /// An operation that uses integers as indices.
-struct Note {
+struct IndexNote {
   std::uint64_t number = 0;  // from 1
   std::int64_t step = 0;
   std::string operation;
@@ -97,7 +97,7 @@ struct Note {
 struct Remains {
   std::vector<Segment> segments;    // by address
   std::vector<Snapshot> snapshots;  // oldest first
-  std::vector<Note> notes;          // of the operations that the GPU was in
+  std::vector<IndexNote> notes;     // of the operations that the GPU was in
   std::string obstacle;             // what is known to stand in the way of a rescue
   int cuda = 0;                     // the error that poisoned this rank's context, if one did
 };

@@ -13,27 +13,32 @@ std::string name_of_table(const Remains& remains, std::uint64_t address) {
   return found == layout.end() ? "" : found->name;
 }
 
-Finding bad_index(const Note& note, const Offenders& found, const std::string& table, int rank) {
+Finding bad_index(const IndexNote& note, const Offenders& found, const std::string& table, int rank) {
   const Shape position = position_of(found.first, note.indices.shape);
   const bool is_loss = note.ignore_index.has_value();
-  std::string message = fmt::format("{}{} is {}, out of bounds for {} {}", note.tensor,
-                                    position.empty() ? "" : to_text(position), found.value, note.bound,
-                                    is_loss ? "classes" : "embeddings");
-  Details evidence{{"tensor", note.tensor}, {"position", position}, {"index", found.value},        {"size", note.bound},
-                   {"count", found.count},  {"guess", note.guess},  {"operation", note.operation}, {"shape", note.indices.shape}};
+  std::string message =
+      fmt::format("{}{} is {}, out of bounds for {} {}", note.tensor, position.empty() ? "" : to_text(position),
+                  found.value, note.bound, is_loss ? "classes" : "embeddings");
+  Details evidence{{"tensor", note.tensor},       {"position", position},       {"index", found.value},
+                   {"size", note.bound},          {"count", found.count},       {"guess", note.guess},
+                   {"operation", note.operation}, {"shape", note.indices.shape}};
   if (!table.empty()) {
     message += " of " + table;
     evidence.push_back({"weight", table});
   }
   if (found.count > 1) message += fmt::format(", like {} more", found.count - 1);
-  message += note.guess ? "; a guess, since a compiled model does not show how it uses its inputs" : ", in " + note.operation;
+  message +=
+      note.guess ? "; a guess, since a compiled model does not show how it uses its inputs" : ", in " + note.operation;
   if (!note.call.file.empty()) {
     if (!note.guess) message += fmt::format(" at {}:{}", note.call.file, note.call.line);
     evidence.insert(evidence.end(), {{"file", note.call.file}, {"line", std::int64_t{note.call.line}}});
   }
   const std::string advice =
-      is_loss ? fmt::format("Keep labels from 0 to {}, or pass ignore_index={} if that value means \"no label\".", note.bound - 1, found.value)
-              : fmt::format("Keep ids from 0 to {}: check the tokenizer's size and the sequence length against the model's.", note.bound - 1);
+      is_loss ? fmt::format("Keep labels from 0 to {}, or pass ignore_index={} if that value means \"no label\".",
+                            note.bound - 1, found.value)
+              : fmt::format(
+                    "Keep ids from 0 to {}: check the tokenizer's size and the sequence length against the model's.",
+                    note.bound - 1);
   return {"index_out_of_bounds", message, advice, rank, note.step, std::move(evidence)};
 }
 
@@ -44,7 +49,8 @@ Checked<Autopsy> Autopsy::open(std::vector<Fd> passed, Copier& copier) {
   Autopsy autopsy(copier);
   auto marks = Mapping::of_sealed(passed.back().get());
   if (!marks) return pass_on(marks);
-  if (marks->size() != sizeof(Marks)) return fail(Code::invalid_operation, "the trainer's marks are from another release");
+  if (marks->size() != sizeof(Marks))
+    return fail(Code::invalid_operation, "the trainer's marks are from another release");
   autopsy.marks_ = std::move(*marks);
   passed.pop_back();
   autopsy.remains_file_ = std::move(passed.back());
@@ -69,7 +75,7 @@ Checked<void> Autopsy::map() { return copier_.map(remains_file_, std::exchange(c
 std::vector<Finding> Autopsy::name_bad_indices(int rank) {
   std::vector<Finding> findings;
   for (std::size_t i = 0; i < remains_.notes.size(); ++i) {
-    const Note& note = remains_.notes[i];
+    const IndexNote& note = remains_.notes[i];
     if (note.guess && remains_.cuda == 0) continue;
     const auto found = copier_.scan(i);
     // Once the GPU has left the operation, the allocator may have given the memory to another tensor.
@@ -84,7 +90,8 @@ Checked<Rescue> Autopsy::rescue(RescueFile& file, const std::function<std::strin
   const auto read_marks = [&] { return MarksSeen{marks().begun, marks().settled}; };
   Testimony testimony{.before = read_marks(), .cuda = remains_.cuda};
   std::size_t chosen = 0;
-  while (chosen + 1 < remains_.snapshots.size() && remains_.snapshots[chosen].number < testimony.before.settled) ++chosen;
+  while (chosen + 1 < remains_.snapshots.size() && remains_.snapshots[chosen].number < testimony.before.settled)
+    ++chosen;
   const Snapshot& snapshot = remains_.snapshots[chosen];
 
   const auto places = copier_.write_to(file.get()).and_then([&] { return file.lay_out(snapshot); });
@@ -93,9 +100,10 @@ Checked<Rescue> Autopsy::rescue(RescueFile& file, const std::function<std::strin
     const Held& held = snapshot.layout->at(tensor);
     const std::int64_t bytes = held.region.dense_bytes();
     const auto host_bytes = std::as_bytes(std::span(snapshot.host_bytes));
-    auto copied = held.on_host
-                      ? write_at(file.get(), host_bytes.subspan(held.region.address, bytes), offset).map([] { return Offenders(); })
-                      : copier_.copy(chosen, tensor, bytes, offset);
+    auto copied = held.on_host ? write_at(file.get(), host_bytes.subspan(held.region.address, bytes), offset).map([] {
+      return Offenders();
+    })
+                               : copier_.copy(chosen, tensor, bytes, offset);
     if (!copied) return fail(copied.error().code, fmt::format("{}: {}", held.name, copied.error().message));
     if (copied->count > 0 && testimony.non_finite.empty()) testimony.non_finite = held.name;
   }

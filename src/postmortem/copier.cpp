@@ -3,8 +3,6 @@
 namespace sw {
 namespace {
 
-using Task = CopyRequest::Task;
-
 void discard(const Offenders& /*none*/) {}
 
 }  // namespace
@@ -16,24 +14,27 @@ Checked<Offenders> Copier::ask(const CopyRequest& request, std::span<const int> 
   return reply->offenders;
 }
 
-Checked<void> Copier::reserve(const GpuUuid& gpu) { return ask({Task::reserve, gpu}).map(discard); }
+Checked<void> Copier::reserve(const GpuUuid& gpu) { return ask({CopyRequest::Task::reserve, gpu}).map(discard); }
 
 Checked<void> Copier::map(const Fd& remains, std::span<const Fd> chunks) {
   while (!chunks.empty()) {
     const auto batch = chunks.first(std::min(chunks.size(), most_passed));
-    if (const auto taken = ask({Task::take_chunks}, numbers_of(batch)); !taken) return pass_on(taken);
+    if (const auto taken = ask({CopyRequest::Task::take_chunks}, numbers_of(batch)); !taken) return pass_on(taken);
     chunks = chunks.subspan(batch.size());
   }
-  return ask({Task::map}, std::array{remains.get()}).map(discard);
+  return ask({CopyRequest::Task::map}, std::array{remains.get()}).map(discard);
 }
 
-Checked<Offenders> Copier::scan(std::size_t note) { return ask({.task = Task::scan, .item = note}); }
+Checked<Offenders> Copier::scan(std::size_t note) { return ask({.task = CopyRequest::Task::scan, .item = note}); }
 
-Checked<void> Copier::write_to(int file) { return ask({Task::take_output}, std::array{file}).map(discard); }
+Checked<void> Copier::write_to(int file) {
+  return ask({CopyRequest::Task::take_output}, std::array{file}).map(discard);
+}
 
 Checked<Offenders> Copier::copy(std::size_t snapshot, std::size_t tensor, std::int64_t bytes, std::int64_t offset) {
   constexpr double slowest_disk = 5e6;  // bytes a second
-  return ask({Task::copy, {}, snapshot, tensor, offset}, {}, Seconds(static_cast<double>(bytes) / slowest_disk));
+  return ask({CopyRequest::Task::copy, {}, snapshot, tensor, offset}, {},
+             Seconds(static_cast<double>(bytes) / slowest_disk));
 }
 
 }  // namespace sw

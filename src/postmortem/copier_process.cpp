@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-
 #include "cuda/helper_process.hpp"
 #include "postmortem/dead_memory.hpp"
 #include "postmortem/inspect.hpp"
@@ -35,7 +34,7 @@ class Worker {
     });
   }
 
-  Checked<Offenders> scan(const Note& note) {
+  Checked<Offenders> scan(const IndexNote& note) {
     Offenders found;
     const auto look = [&](std::span<const std::byte> elements, std::int64_t first) {
       find_bad_indices(note, elements, first, found);
@@ -53,7 +52,8 @@ class Worker {
       const std::int64_t at = offset + first * held.region.bytes_each;
       return write_at(output_.get(), elements, at).map([&] {
         // The disk works while the next piece is fetched.
-        if (elements.size() >= worth_starting) ::sync_file_range(output_.get(), at, std::ssize(elements), SYNC_FILE_RANGE_WRITE);
+        if (elements.size() >= worth_starting)
+          ::sync_file_range(output_.get(), at, std::ssize(elements), SYNC_FILE_RANGE_WRITE);
       });
     };
     return memory_.read(held.region, write).map([&] { return found; });

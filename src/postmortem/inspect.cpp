@@ -19,7 +19,8 @@ std::uint64_t exponents_of(std::string_view dtype) {
 
 }  // namespace
 
-void find_bad_indices(const Note& note, std::span<const std::byte> elements, std::int64_t first, Offenders& found) {
+void find_bad_indices(const IndexNote& note, std::span<const std::byte> elements, std::int64_t first,
+                      Offenders& found) {
   const Dtype dtype = index_dtype(note.indices.bytes_each);
   for (std::int64_t i = 0; i < std::ssize(elements) / note.indices.bytes_each; ++i) {
     const std::int64_t value = load_integer(elements.data(), dtype, i);

@@ -58,6 +58,8 @@ bool Conversation::take(Request& request, const Arrival& arrival) {
 
 bool Conversation::dispatch(Request& request, const Arrival& arrival) {
   const auto taken = request.message.and_then([&](Message& message) -> Result<bool> {
+    // A watcher thread's news may come after the `end` in the ring.
+    if (!run_ && !request.id && is_one_of<message::UsesGpu, message::GpuBusy>(message)) return true;
     if (!run_ && !is_one_of<message::Hello, message::Detach, message::StopRun, message::GetReport, message::Relay,
                             message::Carry>(message)) {
       return refuse(Refusal::bad_request, "this connection holds no rank; send hello first");

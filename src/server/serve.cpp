@@ -18,8 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto no_throw = asio::as_tuple(asio::use_awaitable);
-
 // Parsing a long line or opening a run's folder holds one thread; the others keep a stop quick.
 constexpr int thread_count = 4;
 

@@ -15,7 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto no_throw = asio::as_tuple(asio::use_awaitable);
 constexpr auto retry_after = 500us;
 
 // The GPU cannot wake the sidecar and `log` makes no system call, so the ring is polled, less often while it is idle.

@@ -1,15 +1,19 @@
 // One connection. Its coroutines only move bytes between the socket, the ring and the conversation, all on one strand.
 #pragma once
 
+#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/awaitable.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
 
 #include "server/conversation.hpp"
 
 namespace sw {
 
 namespace asio = boost::asio;
+
+inline constexpr auto no_throw = asio::as_tuple(asio::use_awaitable);
 
 class Session : public std::enable_shared_from_this<Session> {
  public:

@@ -26,7 +26,7 @@ struct Extremes {
   }
 };
 
-struct Row {
+struct SummaryRow {
   Extremes steps;
   Extremes epochs;
   std::optional<Direction> direction;
@@ -57,12 +57,12 @@ void add_steps(Extremes& steps, const std::map<DigestReader::Strand, Digest>& st
   if (!steps.last) steps.last = last;  // the first node's
 }
 
-void add_folder(std::map<RowKey, Row>& rows, const std::filesystem::path& folder, bool with_epochs) {
+void add_folder(std::map<RowKey, SummaryRow>& rows, const std::filesystem::path& folder, bool with_epochs) {
   Sqlite database = open_database(folder, Sqlite::Mode::existing);
   const auto meanings = read_meanings(database);
   DigestReader digests(database);
   for (const StoredSeries& series : read_series(database)) {
-    Row& row = rows[key_of(series.split, series.metric)];
+    SummaryRow& row = rows[key_of(series.split, series.metric)];
     if (const auto meaning = meanings.find(series.metric); meaning != meanings.end()) {
       row.direction = meaning->second.direction;
       row.unit = meaning->second.unit;
@@ -86,7 +86,7 @@ Json encode_point(const std::optional<Point>& point) {
   return json;
 }
 
-Json encode_row(const RowKey& key, const Row& row, Scope scope) {
+Json encode_row(const RowKey& key, const SummaryRow& row, Scope scope) {
   const Extremes& extremes = scope == Scope::step ? row.steps : row.epochs;
   const auto& best = row.direction == Direction::max ? extremes.highest : extremes.lowest;
   return {{"split", std::get<1>(key)},
@@ -103,7 +103,7 @@ Json encode_row(const RowKey& key, const Row& row, Scope scope) {
 }  // namespace
 
 Checked<Json> summarise(const std::filesystem::path& run_dir) {
-  std::map<RowKey, Row> rows;
+  std::map<RowKey, SummaryRow> rows;
   const auto folders = folders_with(run_dir, database_file);
   for (const std::filesystem::path& folder : folders) {
     try {

@@ -67,7 +67,7 @@ bool is_sound(const Snapshot& snapshot) {
 
 bool is_sound(const Remains& remains) {
   return std::ranges::all_of(remains.snapshots, [](const Snapshot& one) { return is_sound(one); }) &&
-         std::ranges::all_of(remains.notes, [](const Note& note) { return is_sound(note.indices); }) &&
+         std::ranges::all_of(remains.notes, [](const IndexNote& note) { return is_sound(note.indices); }) &&
          std::ranges::all_of(remains.segments, [](const Segment& segment) { return segment.bytes > 0; });
 }
 
