@@ -120,7 +120,7 @@ class Server {
       registry_.sweep(now);
       if (any_session() || enforcing || registry_.rescuing()) last_busy_ = now;
       if (lifetime_ == Lifetime::until_idle && now > last_busy_ + linger) break;
-      alarm_.expires_after(100ms);
+      alarm_.expires_after(until_idle_tick());
       co_await alarm_.async_wait(no_throw);
     }
     co_await drain();

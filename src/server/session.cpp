@@ -20,6 +20,7 @@ constexpr auto retry_after = 500us;
 // The GPU cannot wake the sidecar and `log` makes no system call, so the ring is polled, less often while it is idle.
 constexpr auto quickest_poll = 250us;
 constexpr auto slowest_poll = 20000us;
+constexpr auto idle_after = 2s;
 
 asio::awaitable<void> wait_for_bell(asio::steady_timer& bell, std::chrono::microseconds longest) {
   bell.expires_after(longest);
@@ -34,6 +35,11 @@ Request decode(const LineSplitter::Line& line) {
 }
 
 }  // namespace
+
+std::chrono::microseconds until_idle_tick() {
+  constexpr auto tick = 100ms;
+  return std::chrono::ceil<std::chrono::microseconds>(tick - steady_now().time_since_epoch() % tick);
+}
 
 asio::awaitable<void> pause(std::chrono::microseconds duration) {
   asio::steady_timer timer(co_await asio::this_coro::executor);
@@ -103,13 +109,18 @@ asio::awaitable<void> Session::read_lines() {
 
 asio::awaitable<void> Session::read_ring() {
   auto interval = quickest_poll;
+  Instant last_used = steady_now();
   while (reading_) {
     const auto [state, taken] = conversation_->poll_ring();
     if (state == Conversation::RingState::damaged) ::shutdown(socket_.native_handle(), SHUT_RD);
     const auto slowest = state == Conversation::RingState::blocked ? 4 * quickest_poll : slowest_poll;
     interval = taken > 0 ? quickest_poll : std::min(2 * interval, slowest);
+    const Instant now = steady_now();
+    if (taken > 0 || state != Conversation::RingState::empty) last_used = now;
     if (state == Conversation::RingState::more) {
       co_await asio::post(socket_.get_executor(), asio::use_awaitable);
+    } else if (now - last_used > idle_after) {
+      co_await wait_for_bell(ring_bell_, until_idle_tick());
     } else {
       co_await wait_for_bell(ring_bell_, state == Conversation::RingState::absent ? 1h : interval);
     }

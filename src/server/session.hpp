@@ -43,6 +43,9 @@ class Session : public std::enable_shared_from_this<Session> {
   RankState outcome_if_open_ = RankState::lost;
 };
 
+/// The time until the next tenth of a second on the clock. Idle timers that wait for it wake the process only once.
+std::chrono::microseconds until_idle_tick();
+
 /// Lets the strand do other work meanwhile.
 asio::awaitable<void> pause(std::chrono::microseconds duration);
 
