@@ -35,7 +35,7 @@ Result<Json> hello_for(const ClientOptions& options) {
   if (options.ring_mb < 1 || options.ring_mb > largest_ring_mb) {
     return refuse(Refusal::bad_request, "ring_mb must be from 1 to {}, not {}", largest_ring_mb, options.ring_mb);
   }
-  if (!(options.timeout_seconds > 0 && options.timeout_seconds < 1e9)) {
+  if (const bool usable = options.timeout_seconds > 0 && options.timeout_seconds < 1e9; !usable) {
     return refuse(Refusal::bad_request, "the timeout must be a positive number of seconds, not {}",
                   options.timeout_seconds);
   }
@@ -51,7 +51,10 @@ RunIdentity identity_from(const Json& ok, const Json& hello_json, const ClientOp
   const auto hello = std::get<message::Hello>(*decode_line(dump(hello_json)).message);
   RunIdentity identity{ok.value("run", ""), ok.value("dir", ""), ok.value("attempt", 0), ok.value("world_size", 1),
                        hello.rank};
-  if (const Node node = hello.node(); node.relayed && hello.rank == node.ranks.front()) {
+  const Node node = hello.node();
+  identity.node_dir = identity.dir;
+  if (node.index > 0) identity.dir = std::filesystem::path(identity.dir).parent_path();
+  if (node.relayed && hello.rank == node.ranks.front()) {
     identity.relay_wanted = {sidecar_socket(options.sidecar).value_or(""), node.index, node.count};
   }
   return identity;
@@ -78,7 +81,7 @@ Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, co
     if (!ring) return refuse(Refusal::unavailable, "{}", ring.error().message);
 
     // A forked child has neither the thread to join nor the ring to unmap.
-    const std::shared_ptr<Client> client(
+    std::shared_ptr<Client> client(
         new Client(std::move(*socket), std::move(ring->first), Seconds(options.timeout_seconds)), [](Client* one) {
           if (!one->link_.in_forked_child()) delete one;
         });
@@ -248,7 +251,8 @@ Client::Poisoning Client::poisoning(const Interrupt& interrupt) {
   guard_.handover().await_mapped();
   Json report = parse_object(fetch_report(interrupt).value_or(""));
   // The sidecar writes the file before anything else, so it is there even if the sidecar is too busy to answer.
-  if (report["device_poisoned"] != true) report = parse_object(read_file(identity_.dir + "/report.json").value_or(""));
+  if (report["device_poisoned"] != true)
+    report = parse_object(read_file(identity_.node_dir + "/report.json").value_or(""));
   if (report["device_poisoned"] != true) report = {{"run", identity_.name}, {"device_poisoned", true}};
   std::string message = link_.poison_message();
   for (const Json& finding : report.value("findings", Json::array())) {

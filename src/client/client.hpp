@@ -29,6 +29,7 @@ struct RunIdentity {
   int attempt = 0;
   int world_size = 1;
   int rank = 0;
+  std::string node_dir;  // what this node's sidecar writes: `dir`, or a folder in it
   std::optional<RelayWanted> relay_wanted;
 };
 

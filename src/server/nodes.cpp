@@ -127,7 +127,8 @@ void Nodes::close_if_done() {
   const bool died = any(RankState::lost, RankState::failed, RankState::interrupted);
   const bool ranks_done = !any(RankState::running, RankState::detached) && (died || !any(RankState::waiting));
   // After its own ranks have finished, the first node still holds the meetings of the others.
-  if (gone_.size() < peers().size() && !(ranks_done && (died || !is_first()))) return;
+  const bool needed = !ranks_done || (is_first() && !died);
+  if (needed && gone_.size() < peers().size()) return;
   send_to_peers(note::Bye{});
   courier_.close(!died);
 }

@@ -105,7 +105,7 @@ class Server {
     return !sessions_.empty();
   }
 
-  bool any_reading() const {
+  [[nodiscard]] bool any_reading() const {
     return std::ranges::any_of(sessions_, [](const auto& weak) {
       const auto session = weak.lock();
       return session && session->reading();

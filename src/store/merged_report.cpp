@@ -6,6 +6,7 @@
 #include "core/report.hpp"
 #include "store/node_folders.hpp"
 #include "store/report_file.hpp"
+#include "wire/encode_findings.hpp"
 
 namespace sw {
 namespace {
@@ -92,6 +93,7 @@ void merge(Json& into, const Json& other) {
     if (rank.at("state") != name_of(RankState::remote)) into["ranks"].at(rank.at("rank").get<std::size_t>()) = rank;
   }
   for (const Json& finding : other.at("findings")) into["findings"].push_back(finding);
+  sort_findings(into["findings"]);
   for (const Json& rescue : other.at("rescue")) into["rescue"].push_back(rescue);
   Json& warnings = into["diagnostics"];
   for (const Json& warning : other.at("diagnostics")) {

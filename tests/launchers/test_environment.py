@@ -48,7 +48,8 @@ def test_nodes_that_nothing_links_wait_for_nobody_and_say_what_they_lack(work, l
     with launch(SRUN | nodes) as run:
         run.train.log(loss=2)
         values = run.train.end()
-    assert (values["loss"], values.complete, run.dir) == (2, False, work.path / "runs/slurm-77/node-3")
+    assert (values["loss"], values.complete, run.dir) == (2, False, work.path / "runs/slurm-77")
+    assert work.report("slurm-77/node-3")["node"]["index"] == 3
     assert "only node 3's ranks, 3: linking the nodes takes" in values.incomplete["loss"]
     assert work.series("loss", "slurm-77", rank=3) == [(1, 2)]
     assert stepwatch.read("runs/slurm-77").report["status"] == "finished"
