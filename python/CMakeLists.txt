@@ -12,4 +12,8 @@ set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS SW_
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION stepwatch)
   install(TARGETS stepwatch RUNTIME DESTINATION stepwatch/bin)
+  cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
+  find_program(patchelf patchelf HINTS ${python_bin} REQUIRED NO_CACHE)
+  install(CODE "set(patchelf \"${patchelf}\")\nset(extension \"$<TARGET_FILE_NAME:_native>\")")
+  install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake)
 endif()

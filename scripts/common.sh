@@ -3,6 +3,10 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 
+# The wheel's build takes its objects from the main build through ccache. So both must call the compiler by one name,
+# and each sets CCACHE_BASEDIR to its own folder, which keeps the paths of its unity files out of the hash.
+export CXX=${CXX:-c++}
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -25,6 +29,22 @@ install_packages() {
   echo "Installing ${missing[*]}"
   refresh_packages
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Debian 12 and Ubuntu 22.04 default to Boost 1.74, whose Asio does not compile as C++20.
+boost_package() {
+  local version
+  version=$(sed -n 's/^#define BOOST_VERSION //p' /usr/include/boost/version.hpp 2>/dev/null || true)
+  [ "${version:-0}" -lt 108100 ] || return 0
+  refresh_packages >&2
+  version=$(apt-cache policy libboost-dev | sed -n 's/ *Candidate: 1\.\([0-9]*\).*/\1/p')
+  if [ "${version:-0}" -ge 81 ]; then echo libboost-dev; else echo libboost1.81-dev; fi
+}
+
+install_build_packages() {
+  # shellcheck disable=SC2046
+  install_packages g++ cmake ninja-build ccache nlohmann-json3-dev libfmt-dev libexpected-dev libcli11-dev \
+    libsqlite3-dev libhwy-dev libdlpack-dev libprotozero-dev $(boost_package)
 }
 
 make_venv() {

@@ -1,0 +1,25 @@
+# Runs while the wheel is put together. It copies the shared libraries that a user's machine may lack into the package,
+# since Debian has no static fmt or Highway. The copies get names of their own: the loader goes by name, and would
+# otherwise hand them to any library that the trainer imports later and that wants another release.
+set(package $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/stepwatch)
+set(executable ${package}/bin/stepwatch)
+set(extension ${package}/${extension})
+
+function(patch)
+  execute_process(COMMAND ${patchelf} ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${executable} MODULES ${extension} RESOLVED_DEPENDENCIES_VAR libraries
+  PRE_INCLUDE_REGEXES "^lib(fmt|hwy|sqlite3)\\." PRE_EXCLUDE_REGEXES ".")
+
+file(MAKE_DIRECTORY ${package}/lib)
+foreach(library IN LISTS libraries)
+  get_filename_component(name ${library} NAME)
+  string(REGEX REPLACE "^lib" "libstepwatch_" own_name ${name})
+  file(COPY_FILE ${library} ${package}/lib/${own_name})
+  patch(--set-soname ${own_name} ${package}/lib/${own_name})
+  patch(--replace-needed ${name} ${own_name} ${executable} ${extension})
+endforeach()
+
+patch(--set-rpath "$ORIGIN/../lib" ${executable})
+patch(--set-rpath "$ORIGIN/lib" ${extension})
