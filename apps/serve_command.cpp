@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -20,6 +21,12 @@ void go_to_background() {
   if (child > 0) ::_exit(0);
   const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing.get(), standard);
+}
+
+/// By default, what a commit frees goes back to the kernel, and is faulted in again at once.
+void keep_some_free_memory() {
+  ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
 }
 
 void raise_descriptor_limit() {
@@ -48,6 +55,7 @@ int serve_command(Config config, Lifetime lifetime) {
   if (lifetime == Lifetime::until_idle) go_to_background();
   for (const int number : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(number, SIG_IGN);  // the call fails instead
   raise_descriptor_limit();
+  keep_some_free_memory();
   serve(std::move(config), std::move(*listener), std::move(*scrapes), lifetime);
   return 0;
 }

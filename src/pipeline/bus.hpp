@@ -14,7 +14,7 @@ class Bus {
  public:
   using Sink = std::function<void(Event&)>;
 
-  static constexpr std::size_t most_events = 4096;
+  static constexpr std::size_t most_events = 1024;  // more would not stay in the cache
   static constexpr std::size_t most_bytes = std::size_t{64} << 20;
 
   /// `sink` gets each event after the last processor, on the bus's thread.

@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <bit>
-#include <boost/crc.hpp>
+
 #include <protozero/pbf_writer.hpp>
 
 #include "core/process.hpp"
+#include "store/crc32c.hpp"
 #include "wire/json.hpp"
 
 namespace sw {
@@ -25,6 +26,7 @@ constexpr int plugin_data = 1, plugin_name = 1;                                 
 constexpr int dtype = 1, string_val = 8;                                                // TensorProto
 }  // namespace field
 
+constexpr std::size_t most_unwritten = 256 << 10;  // it stays in the cache
 constexpr int status_start = 1;
 constexpr int dtype_string = 7;
 
@@ -35,9 +37,7 @@ std::string_view bytes_of(const Integer& number) {
 }
 
 void append_checked(std::string& to, std::string_view bytes) {
-  boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc32c;
-  crc32c.process_bytes(bytes.data(), bytes.size());
-  const std::uint32_t masked = std::rotr(static_cast<std::uint32_t>(crc32c.checksum()), 15) + 0xA282EAD8U;
+  const std::uint32_t masked = std::rotr(crc32c(bytes), 15) + 0xA282EAD8U;
   to.append(bytes).append(bytes_of(masked));
 }
 
@@ -55,6 +55,7 @@ void EventFile::add_event(Time time, std::int64_t step, Fill fill) {
   }
   append_checked(unwritten_, bytes_of(std::uint64_t{event_.size()}));
   append_checked(unwritten_, event_);
+  if (unwritten_.size() >= most_unwritten) trouble_ = flush();
 }
 
 EventFile::EventFile(const std::filesystem::path& folder, int attempt) {
@@ -75,9 +76,15 @@ void EventFile::add_scalars(Time time, std::int64_t step, std::string_view prefi
   if (values.empty()) return;
   add_event(time, step, [&](pbf_writer& event) {
     pbf_writer summary(event, field::summary);
-    std::string tag;
+    const auto is_ascii = [](std::string_view text) {
+      return std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; });
+    };
+    const bool plain = is_ascii(prefix) && suffix.empty();
+    std::string tag(prefix);
     for (const auto& [name, number] : values) {
-      mend_utf8(tag.assign(prefix).append(name).append(suffix));
+      tag.resize(prefix.size());
+      tag += name;
+      if (!plain || !is_ascii(name)) mend_utf8(tag.assign(prefix).append(name).append(suffix));
       pbf_writer value(summary, field::value);
       value.add_string(field::tag, tag);
       value.add_float(field::simple_value, static_cast<float>(number));
@@ -101,7 +108,7 @@ void EventFile::add_text(Time time, std::int64_t step, std::string_view tag, std
 }
 
 Checked<void> EventFile::flush() {
-  if (unwritten_.empty()) return {};
+  if (unwritten_.empty()) return std::exchange(trouble_, {});
   std::error_code ignored;  // `open` tells of it
   std::filesystem::create_directories(path_.parent_path(), ignored);
   const Fd file(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));

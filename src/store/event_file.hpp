@@ -34,6 +34,7 @@ class EventFile {
   std::string event_;  // reused
   std::string unwritten_;
   bool broken_ = false;
+  Checked<void> trouble_;  // of a write between two flushes
 };
 
 }  // namespace sw

@@ -21,11 +21,15 @@ StoredPoint stored(const StepValues& step, double value) {
 
 Checked<PointWriter> PointWriter::open(const std::filesystem::path& run_dir, int least_attempt) try {
   PointWriter writer(open_database(run_dir, Sqlite::Mode::create), run_dir / database_file);
-  const std::int64_t last = writer.database_.query_integer("SELECT max(attempt) FROM attempts");
-  writer.attempt_ = std::max(least_attempt, static_cast<int>(last) + 1);
-  writer.database_.prepare("INSERT INTO attempts VALUES (?, ?)")
-      .with(writer.attempt_, wall_now().time_since_epoch().count())
-      .step();
+  // One transaction, since `init` waits for each to reach the disk.
+  writer.database_.transaction([&] {
+    make_tables(writer.database_);
+    const std::int64_t last = writer.database_.query_integer("SELECT max(attempt) FROM attempts");
+    writer.attempt_ = std::max(least_attempt, static_cast<int>(last) + 1);
+    writer.database_.prepare("INSERT INTO attempts VALUES (?, ?)")
+        .with(writer.attempt_, wall_now().time_since_epoch().count())
+        .step();
+  });
   return writer;
 } catch (const SqliteError& error) {
   return fail_to_write(run_dir / database_file, error);

@@ -44,14 +44,14 @@ Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode) {
   if (mode == Sqlite::Mode::existing) return database;
   // The rollback journal, not WAL, which is unsafe on network file systems. EXTRA also syncs the journal's removal.
   database.execute("PRAGMA synchronous = EXTRA");
-  if (!has_table(database, "digests")) {
-    database.transaction([&] {
-      if (version == 0) database.execute(tables);
-      database.execute(optional_tables);
-      database.execute(fmt::format("PRAGMA user_version = {}", database_version).c_str());
-    });
-  }
   return database;
+}
+
+void make_tables(Sqlite& database) {
+  if (has_table(database, "digests")) return;
+  if (database.query_integer("PRAGMA user_version") == 0) database.execute(tables);
+  database.execute(optional_tables);
+  database.execute(fmt::format("PRAGMA user_version = {}", database_version).c_str());
 }
 
 bool has_table(Sqlite& database, std::string_view name) {

@@ -48,6 +48,9 @@ using Meanings = std::map<std::string, Meaning>;
 Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode);
 
 /// A database that an earlier release wrote last lacks the tables that were added since.
+/// Those that it lacks. The caller has begun a transaction.
+void make_tables(Sqlite& database);
+
 bool has_table(Sqlite& database, std::string_view name);
 
 /// By split, then by metric.
