@@ -46,8 +46,8 @@ struct Options {
   std::string name;                  // by default the sidecar's `--name`
   std::vector<std::string> metrics;  // each a kind, such as "accuracy", or a JSON object
   std::string dir;                   // for a sidecar that this run has to start
-  int rank = 0;
-  int world_size = 1;
+  std::optional<int> rank;           // both by default from torchrun's or Slurm's environment, or 0 of 1
+  std::optional<int> world_size;
   bool signal = true;  // whether the sidecar may end this process if it ignores a stop
   std::string hello;   // any other fields of `hello`, as a JSON object
   std::int64_t ring_mb = 64;
@@ -82,6 +82,12 @@ struct Values {
   std::map<std::string, std::map<std::string, double>> objects;            // as `stats` gives
   bool complete = false;
   std::map<std::string, std::string> incomplete;
+  std::optional<std::int64_t> epoch;
+
+  // The answers of `keep`.
+  bool should_save = false;
+  std::vector<std::int64_t> obsolete_epochs;
+  std::optional<std::int64_t> best_epoch;
 
   /// NaN for a value that is undefined or missing, so that trouble in the sidecar does not end the loop.
   [[nodiscard]] double at(const std::string& name) const;
@@ -142,6 +148,8 @@ class Run {
 
   [[nodiscard]] const std::string& dir() const;
   [[nodiscard]] int attempt() const;
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int world_size() const;
 
  private:
   std::shared_ptr<Split::State> state_;

@@ -145,14 +145,16 @@ class Guard:
             _note_compiled_update()
             return None
         if optimizer is not self._optimizer():
-            return self._check_other(optimizer)
+            self._check_other(optimizer)
+            return None
         if _on_stack(self._update):  # a subclass is calling the `step` of its base
             return None
         self._update = sys._getframe(1)
         closure = keywords.get("closure", arguments[1] if len(arguments) == 2 else None)
         # PyTorch's optimizers change nothing until the closure has run the forward and backward passes.
         if closure is None or not type(optimizer).__module__.startswith("torch.optim."):
-            return self._begin_update()
+            self._begin_update()
+            return None
 
         def closure_then_mark() -> Any:
             loss = closure()
@@ -178,7 +180,8 @@ class Guard:
 _current: Guard | None = None
 
 
-@torch.compiler.assume_constant_result  # so that it runs once, while the update is being traced
+# So marked, it really runs, once, while the update is being traced.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _note_compiled_update() -> bool:
     if _current is not None:
         _current._native.doubt("the update is compiled, and no marks can be put around it")

@@ -44,14 +44,26 @@ def _read(path: Path) -> Rescue:
         raise Error(f"{path} is damaged, or is no rescue: {error!r}") from error
 
 
+def _attempts_joined(run_dir: Path) -> dict[Path, int]:
+    """Each node counts its own attempts. This gives the first node's number for the other nodes' rescue folders."""
+    joined = {}
+    for path in run_dir.glob("report*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            report = json.loads(path.read_bytes())
+            for node, attempt in report["node"]["attempts"].items():
+                joined[run_dir / f"node-{node}/rescue/attempt-{attempt}"] = report["attempt"]
+    return joined
+
+
 def _newest(run_dir: Path) -> list[Path]:
     folders = [*run_dir.glob("rescue/attempt-*"), *run_dir.glob("node-*/rescue/attempt-*")]
     for partial in (path for folder in folders for path in folder.glob(".*.partial")):
         with contextlib.suppress(OSError), partial.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)  # the sidecar is still copying
     files = [path for folder in folders for path in folder.glob("rank-*.safetensors")]
-    attempt = max((_number_in(path.parent.name) for path in files), default=0)
-    return [path for path in files if _number_in(path.parent.name) == attempt]
+    joined = _attempts_joined(run_dir)
+    attempts = [joined.get(path.parent, _number_in(path.parent.name)) for path in files]
+    return [path for path, attempt in zip(files, attempts, strict=True) if attempt == max(attempts)]
 
 
 def find(source: Path, rank: int, trusted: Collection[str]) -> Rescue:

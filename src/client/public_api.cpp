@@ -19,7 +19,9 @@ T or_throw(sw::Result<T> result) {
 sw::ClientOptions client_options(const Options& options) {
   sw::Json hello = or_throw(sw::parse_json(options.hello.empty() ? "{}" : options.hello, sw::Source::line));
   if (!hello.is_object()) throw Error("Options::hello must be a JSON object");
-  hello.update({{"rank", options.rank}, {"world_size", options.world_size}, {"signal", options.signal}});
+  hello["signal"] = options.signal;
+  if (options.rank) hello["rank"] = *options.rank;
+  if (options.world_size) hello["world_size"] = *options.world_size;
   if (!options.name.empty()) hello["run"] = options.name;
   for (const std::string& metric : options.metrics) {
     const bool is_object = metric.find('{') != std::string::npos;
@@ -76,7 +78,13 @@ Values Split::end(const EndOptions& options) const {
   const auto reply = state_->client->end_split(name_, options.step, options.ranks);
   state_->throw_if_poisoned();
   const sw::Json results = sw::Json::parse(or_throw(reply));
-  Values values{.complete = results.at("complete"), .incomplete = results.at("incomplete")};
+  const auto epoch_in = [&](const char* key) { return sw::integer_from_json(results.value(key, sw::Json())); };
+  Values values{.complete = results.at("complete"),
+                .incomplete = results.at("incomplete"),
+                .epoch = epoch_in("epoch"),
+                .should_save = results.value("should_save", false),
+                .obsolete_epochs = results.value("obsolete_epochs", std::vector<std::int64_t>()),
+                .best_epoch = epoch_in("best_epoch")};
   for (const auto& item : results.at("values").items()) {
     std::visit(sw::Overloaded{[](std::monostate) {}, [&](double number) { values.numbers[item.key()] = number; },
                               [&](const sw::PerClass& classes) { values.per_class[item.key()] = classes; },
@@ -133,5 +141,9 @@ std::optional<std::string> Run::error() const {
 const std::string& Run::dir() const { return state_->client->identity().dir; }
 
 int Run::attempt() const { return state_->client->identity().attempt; }
+
+int Run::rank() const { return state_->client->identity().rank; }
+
+int Run::world_size() const { return state_->client->identity().world_size; }
 
 }  // namespace stepwatch

@@ -35,7 +35,8 @@ class Read final : public Processor {
 
   void process(Event& event) override {
     if (const auto* change = std::get_if<event::RankChange>(&event.body); change && has_ended(change->state)) {
-      if (++ranks_ended_ == run_.world_size) warn_of_unfed_metrics();
+      if (++ranks_ended_ == (run_.node.count == 1 ? run_.world_size : std::ssize(run_.node.ranks)))
+        warn_of_unfed_metrics();
     }
     auto* batch = std::get_if<Batch>(&event.body);
     if (batch == nullptr || event.withheld) return;

@@ -112,8 +112,18 @@ def faulting_trainer(how):
     from guarded import Trainer
 
     trainer = Trainer()
+    if how in ("ddp", "sharded"):
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    if how == "ddp":
+        trainer.model = torch.nn.parallel.DistributedDataParallel(trainer.model)
     with trainer.start(reserve=how == "reserved") as run:
         trainer.train(1, 5)
+        if how == "sharded":
+            from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+
+            shard = trainer.model.norm.running_var
+            whole = DTensor.from_local(shard, DeviceMesh(shard.device.type, [0]), [Shard(0)], run_check=False)
+            trainer.model.register_buffer("sharded", whole)
         trainer.evaluate()
         trainer.labels[5, 0] = 1234  # as if the allocator had given the block to another tensor
         if how == "in_update":
@@ -164,6 +174,16 @@ def test_only_a_clean_rescue_is_restored_unasked(fault, how, trust, reason):
     with pytest.raises(stepwatch.Error, match=f"is {trust}: .*{reason}"):
         stepwatch.restore("runs/r", *fresh())
     assert stepwatch.restore("runs/r", *fresh(), trust=trust) == 5
+
+
+def test_sharded_state_is_unknown(fault):
+    rescue = fault("sharded")
+    assert rescue["trust"] == "unknown" and "sharded" in rescue["reason"]
+
+
+def test_under_ddp_any_rank_can_go_on_from_the_rescue(fault):
+    assert fault("ddp")["trust"] == "clean"
+    assert check_equals_clean_run(rank=3) == 5
 
 
 def test_a_reserved_context_needs_no_room_later(fault):

@@ -12,7 +12,7 @@ import torch
 from device import Address, Gpu, ManagedTensor
 from harness import REAL_GPU
 
-CHUNK = 2 << 20
+CHUNK = 64 << 10  # small, so that there are more of them than one message can pass
 Describe = c.PYFUNCTYPE(c.c_int, c.py_object, c.POINTER(ManagedTensor))
 CurrentStream = c.PYFUNCTYPE(c.c_int, c.c_int, c.c_int, c.POINTER(c.c_void_p))
 

@@ -3,7 +3,9 @@
 #include <stepwatch/stepwatch.hpp>
 
 int main() try {
-  stepwatch::Run run({.name = "r", .metrics = {"accuracy", R"({"kind":"recall","average":"none"})"}});
+  stepwatch::Run run({.name = "r",
+                      .metrics = {"accuracy", R"({"kind":"recall","average":"none"})"},
+                      .hello = R"({"keep":{"metric":"loss","split":"test/ood"}})"});
   std::array<std::int32_t, 4> both{1, 1, 1, 0};  // a prediction and a target, twice
   std::int64_t rows = 2;
   std::int64_t stride = 2;
@@ -13,7 +15,8 @@ int main() try {
 
   run.test("ood").log({{"loss", 0.25}, {"pred", pred}, {"target", target}}, {.step = 7});
   const stepwatch::Values values = run.test("ood").end();
-  std::cout << values.at("loss") << ' ' << values.at("accuracy") << ' ' << values.per_class.at("recall").size() << '\n';
+  std::cout << values.at("loss") << ' ' << values.at("accuracy") << ' ' << values.per_class.at("recall").size() << ' '
+            << values.should_save << ' ' << values.best_epoch.value_or(0) << ' ' << run.world_size() << '\n';
   run.train().log({{"pred", pred}});
   run.flush();
   std::cout << run.error().value_or("null") << '\n';
