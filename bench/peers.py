@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -65,4 +66,4 @@ def check(values: Any, logits: torch.Tensor, target: torch.Tensor) -> None:
     if "perplexity" in values:
         parts = zip(logits.split(256), target.split(256), strict=True)
         total = sum(torch.nn.functional.cross_entropy(x.double(), y, reduction="sum") for x, y in parts)
-        assert abs(values["perplexity"] / torch.exp(total / target.numel()).item() - 1) < 1e-5, values
+        assert abs(values["perplexity"] / math.exp(total / target.numel()) - 1) < 1e-5, values
