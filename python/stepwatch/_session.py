@@ -36,7 +36,8 @@ class Session:
         self._run: Run | None = None
         self._trained = False
 
-        metrics = [{"kind": one} if isinstance(one, str) else one for one in self.options["metrics"] or ()]
+        listed = self.options["metrics"] or ()
+        metrics: list[Mapping[str, Any]] = [{"kind": one} if isinstance(one, str) else one for one in listed]
         self.metric_names = {one.get("name", one.get("kind")) for one in metrics}
         self.tensor_names = {"logits", "probs", "pred", "target", *(options.get("expect") or ())}
         self.tensor_names.update(name for one in metrics for name in one.get("inputs", {}).values())
