@@ -54,6 +54,12 @@ auto Connection::while_open(Wait wait) {
   return result;
 }
 
+void Connection::start_split(const std::string& split, std::optional<std::int64_t> items) {
+  require_open();
+  if (const auto started = client_->start_split(split, items); !started)
+    raise("InvalidArgument", started.error().message);
+}
+
 std::string Connection::end_split(const std::string& split, std::optional<std::int64_t> step,
                                   const std::optional<std::vector<int>>& ranks) {
   return or_raise(while_open([&] { return client_->end_split(split, step, ranks, check_signals); }));

@@ -39,6 +39,7 @@ class Connection {
   /// `borrowed` is kept until the GPU has read it.
   void log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed);
 
+  void start_split(const std::string& split, std::optional<std::int64_t> items);
   std::string end_split(const std::string& split, std::optional<std::int64_t> step,
                         const std::optional<std::vector<int>>& ranks);
   bool flush();

@@ -36,6 +36,7 @@ NB_MODULE(_native, module) {
           },
           nb::arg("hello"), nb::arg("dir").none(), nb::arg("executable").none(), nb::arg("ring_mb"), nb::arg("timeout"),
           nb::arg("relays"))
+      .def("start_split", &Connection::start_split, nb::arg("split"), nb::arg("items").none())
       .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none())
       .def("flush", &Connection::flush)
       .def("sync_stop", &Connection::sync_stop)

@@ -90,6 +90,13 @@ class Split:
         self.name = _native.parse_split(name)
         self.log = _native.make_log(connection, self.name)
 
+    def start(self, *, items: int | None = None) -> None:
+        """Says how many items this rank will log before `end`, for progress and the time left. It never waits.
+
+        A batch's items are the rows of `target`, or else of its first tensor. A batch of numbers alone is one item.
+        """
+        self._connection.start_split(self.name, items)
+
     def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
         """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
         reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))

@@ -187,6 +187,15 @@ std::optional<std::string> Client::ask(std::string_view request, Seconds patienc
   return reply;
 }
 
+Result<void> Client::start_split(const std::string& split, std::optional<std::int64_t> items) {
+  const std::string line = dump({{"type", "start_split"}, {"split", split}, {"items", items ? Json(*items) : Json()}});
+  return decode_line(line).message.map([&](const Message&) {
+    if (!usable()) return;
+    const std::scoped_lock lock(mutex_);
+    poster_.post_line(line);
+  });
+}
+
 Result<std::string> Client::end_split(const std::string& split, std::optional<std::int64_t> step,
                                       const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt) {
   Json request{{"type", "end_split"}, {"split", split}};

@@ -53,6 +53,9 @@ class Client {
   std::uint64_t log(Batch& batch, std::span<const cuda::Stream> streams);
   bool gpu_finished(std::uint64_t gpu_work);
 
+  /// Never waits. If the ring is full, it goes unsaid.
+  Result<void> start_split(const std::string& split, std::optional<std::int64_t> items);
+
   /// The results of the `ok`, as JSON. If none comes, they say that the values are incomplete, and why.
   Result<std::string> end_split(const std::string& split, std::optional<std::int64_t> step,
                                 const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt = {});

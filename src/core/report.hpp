@@ -71,6 +71,18 @@ struct NodeReport {
   std::map<int, int> attempts;  // on the first node: by each node that has joined it, that node's own attempt
 };
 
+/// How far one rank has come in a split's epoch.
+struct Progress {
+  std::string split;
+  int rank = 0;
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;
+  std::int64_t done = 0;
+  std::optional<std::int64_t> items;
+  std::optional<double> seconds_left;
+  Values values;  // of that step, until the split ends
+};
+
 struct Report {
   std::string run;
   int attempt = 1;
@@ -84,6 +96,7 @@ struct Report {
   std::map<int, Rescue> rescues;  // by rank
   std::vector<Warning> diagnostics;
   NodeReport node;
+  std::vector<Progress> progress;
 
   [[nodiscard]] Status status() const;
 };

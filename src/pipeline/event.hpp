@@ -12,6 +12,12 @@ struct Ticket;
 
 namespace event {
 
+struct Start {
+  std::string split;
+  std::optional<std::int64_t> epoch;
+  std::optional<std::int64_t> items;
+};
+
 /// Batches that a split will never get. The count is 0 if it is not known.
 struct Gap {
   std::string split;
@@ -85,7 +91,7 @@ struct Met {
 struct Event {
   Origin origin;
   std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange, event::Share, event::Outcome,
-               event::RemoteRanks>
+               event::RemoteRanks, event::Start>
       body;
   std::shared_ptr<Ticket> ticket;
   bool barrier = false;             // all before it must be on disk when it is answered

@@ -41,6 +41,7 @@ class Metrics final : public Processor {
                      for (const int remote : news.ranks) meetings_.set_state(remote, news.state);
                      if (news.node_gone) sends_shares_ = false;
                    },
+                   [](const event::Start&) {},
                    [&](const event::Mark&) { warn_of_strangers(event.now); },
                },
                event.body);

@@ -98,7 +98,7 @@ Result<bool> Conversation::handle(message::Hello& hello, const Context& context)
 Result<bool> Conversation::handle(message::StartSplit& start, const Context& context) {
   return seat_->counters.admit(start.split).map([&] {
     seat_->counters.start(start);
-    run_->bus().post(event(context));
+    run_->bus().post(event(context, event::Start{start.split, start.epoch, start.items}));
     return true;
   });
 }

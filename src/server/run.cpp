@@ -217,6 +217,7 @@ void Run::ask_if_gpus_are_busy() {
 
 void Run::settle(Event& event) {
   note_progress(event);
+  progress_.take(event);
   inquest_.observe(event);
   for (const Finding& finding : event.findings) {
     ledger_.with([&](Report& report) { report.findings.push_back(finding); });
@@ -258,6 +259,7 @@ void Run::note_progress(const Event& event) {
 
 void Run::note_values(const Event& event) {
   ledger_.with([&](Report& report) {
+    report.progress = progress_.at(event);
     for (const EpochValues& running : event.running_values) report.values[running.split] = running;
     for (const Met& met : event.met) {
       if (met.values && met.to_store) report.values[met.values->split] = *met.values;

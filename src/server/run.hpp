@@ -5,6 +5,7 @@
 #include "server/dashboards.hpp"
 #include "server/inquest.hpp"
 #include "server/nodes.hpp"
+#include "server/progress.hpp"
 #include "server/rescuer.hpp"
 #include "server/roster.hpp"
 #include "server/supervisor.hpp"
@@ -88,6 +89,7 @@ class Run {
   std::map<std::string, SplitPosition> resumed_positions_;
   Ledger ledger_;
   Dashboards dashboards_;
+  ProgressWatch progress_;  // used only on the bus's thread
   Nodes nodes_{context_.node,
                ledger_,
                diagnostics_,

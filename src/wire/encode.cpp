@@ -67,6 +67,21 @@ Json encode_rank(std::size_t index, const RankReport& rank) {
           {"message", or_null(rank.message)}};
 }
 
+Json encode_progress(const std::vector<Progress>& splits) {
+  Json all = Json::array();
+  for (const Progress& one : splits) {
+    all.push_back({{"split", one.split},
+                   {"rank", one.rank},
+                   {"epoch", one.epoch},
+                   {"step", one.step},
+                   {"done", one.done},
+                   {"items", or_null(one.items)},
+                   {"seconds_left", or_null(one.seconds_left)},
+                   {"values", encode_values(one.values)}});
+  }
+  return all;
+}
+
 Json encode_node(const NodeReport& node) {
   Json attempts = Json::object();
   for (const auto& [index, attempt] : node.attempts) attempts[std::to_string(index)] = attempt;
@@ -121,6 +136,7 @@ Json encode(const Report& report) {
             {"rescue", encode_rescues(report.rescues)},
             {"values", std::move(values)},
             {"incomplete", std::move(incomplete)},
+            {"progress", encode_progress(report.progress)},
             {"ranks", std::move(ranks)},
             {"diagnostics", std::move(diagnostics)},
             {"config", Json::parse(report.config)}};

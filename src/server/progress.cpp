@@ -1,0 +1,90 @@
+#include "server/progress.hpp"
+
+namespace sw {
+namespace {
+
+std::int64_t items_in(const Batch& batch) {
+  const Tensor* counted = nullptr;
+  for (const Tensor& tensor : batch.tensors) {
+    if (tensor.shape.empty()) continue;
+    if (tensor.name == name_of(Role::target)) return tensor.shape[0];
+    if (counted == nullptr) counted = &tensor;
+  }
+  return counted ? counted->shape[0] : 1;
+}
+
+std::int64_t bounded(double items) { return static_cast<std::int64_t>(std::min(items, 0x1p62)); }
+
+}  // namespace
+
+ProgressWatch::Pass* ProgressWatch::open_pass(const std::string& split, int rank) {
+  if (passes_.empty() || passes_.back().progress.split != split) {
+    const auto found =
+        std::ranges::find(passes_, split, [](const Pass& pass) -> const std::string& { return pass.progress.split; });
+    if (found == passes_.end()) {
+      passes_.push_back({{split, rank}});
+    } else if (rank <= found->progress.rank) {
+      std::rotate(found, found + 1, passes_.end());
+    } else {
+      return nullptr;
+    }
+  }
+  Pass& pass = passes_.back();
+  if (rank > pass.progress.rank) return nullptr;
+  if (rank < pass.progress.rank) pass = {{split, rank}};
+  // Unless it is told otherwise, an epoch is taken to be as long as the one before.
+  if (pass.ended) pass = {{split, rank, pass.progress.epoch + 1, pass.progress.step, 0, pass.progress.done}};
+  return &pass;
+}
+
+void ProgressWatch::take(const Event& event) {
+  const int rank = event.origin.rank;
+  if (const auto* batch = std::get_if<Batch>(&event.body)) {
+    Pass* pass = open_pass(batch->split, rank);
+    if (pass && pass->first_time && batch->epoch > pass->progress.epoch) {  // an epoch that was given no end
+      pass->ended = true;
+      pass = open_pass(batch->split, rank);
+    }
+    if (pass == nullptr) return;
+    pass->progress.epoch = batch->epoch.value_or(0);
+    pass->progress.step = batch->step.value_or(0);
+    pass->batch_items = items_in(*batch);
+    pass->progress.done = bounded(static_cast<double>(pass->progress.done) + static_cast<double>(pass->batch_items));
+    pass->last_time = event.origin.time;
+    if (!pass->first_time)
+      std::tie(pass->first_time, pass->first_done) = std::pair(pass->last_time, pass->progress.done);
+  } else if (const auto* start = std::get_if<event::Start>(&event.body)) {
+    Pass* pass = open_pass(start->split, rank);
+    if (pass == nullptr) return;
+    const Progress& known = pass->progress;
+    const std::int64_t epoch = start->epoch.value_or(std::max<std::int64_t>(known.epoch, 1));
+    *pass = {{start->split, rank, epoch, known.step, 0, start->items ? start->items : known.items}};
+  } else if (const auto* gap = std::get_if<event::Gap>(&event.body); gap && gap->count > 0) {
+    Pass* pass = open_pass(gap->split, rank);
+    if (pass == nullptr) return;
+    const double dropped = static_cast<double>(gap->count) * static_cast<double>(pass->batch_items);
+    pass->progress.done = bounded(static_cast<double>(pass->progress.done) + dropped);
+  } else if (const auto* meet = std::get_if<event::Meet>(&event.body); meet && meet->split) {
+    for (Pass& pass : passes_) pass.ended |= pass.progress.split == meet->split && pass.progress.rank == rank;
+  }
+}
+
+std::vector<Progress> ProgressWatch::at(const Event& event) const {
+  std::vector<Progress> all;
+  for (const Pass& pass : passes_) {
+    Progress& progress = all.emplace_back(pass.progress);
+    if (pass.ended || progress.done > progress.items) progress.items.reset();
+    if (progress.items && pass.first_time && pass.last_time > *pass.first_time && progress.done > pass.first_done) {
+      const double each =
+          Seconds(pass.last_time - *pass.first_time).count() / static_cast<double>(progress.done - pass.first_done);
+      progress.seconds_left = each * static_cast<double>(*progress.items - progress.done);
+    }
+    for (const StepValues& step : event.open_steps) {
+      if (step.split == progress.split && step.rank == progress.rank)
+        progress.values.insert(step.values.begin(), step.values.end());
+    }
+  }
+  return all;
+}
+
+}  // namespace sw

@@ -1,0 +1,31 @@
+// Follows how far each split has come in its epoch, on the lowest rank that logs it. It has no clock.
+#pragma once
+
+#include "pipeline/event.hpp"
+
+namespace sw {
+
+class ProgressWatch {
+ public:
+  void take(const Event& event);
+
+  /// At a checkpoint, once `event` has been taken. The split that was logged last comes last.
+  [[nodiscard]] std::vector<Progress> at(const Event& event) const;
+
+ private:
+  struct Pass {
+    Progress progress;
+    bool ended = false;
+    std::int64_t batch_items = 0;  // of its last batch
+    std::optional<Time> first_time;
+    std::int64_t first_done = 0;
+    Time last_time;
+  };
+
+  /// Null if a lower rank logs that split.
+  Pass* open_pass(const std::string& split, int rank);
+
+  std::vector<Pass> passes_;
+};
+
+}  // namespace sw
