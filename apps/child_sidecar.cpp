@@ -10,7 +10,7 @@
 
 namespace sw {
 
-Checked<ChildSidecar> ChildSidecar::start(const Config& config, const ConfigFlags& flags) {
+Checked<ChildSidecar> ChildSidecar::start(const Config& config, const ConfigFlags& flags, int errors) {
   const auto folder = private_folder();
   if (!folder) return pass_on(folder);
   auto ends = socket_pair(SOCK_STREAM);
@@ -28,7 +28,9 @@ Checked<ChildSidecar> ChildSidecar::start(const Config& config, const ConfigFlag
   if (flags.file) arguments.push_back("--config=" + *flags.file);
   if (flags.prometheus) arguments.push_back("--prometheus=" + *flags.prometheus);
   const int theirs = ends->second.get();
-  const auto process = spawn(arguments, {{{theirs, STDIN_FILENO}, {theirs, STDOUT_FILENO}}, true});
+  SpawnOptions options{{{theirs, STDIN_FILENO}, {theirs, STDOUT_FILENO}}, true};
+  if (errors != STDERR_FILENO) options.descriptors.emplace_back(errors, STDERR_FILENO);
+  const auto process = spawn(arguments, options);
   if (!process) return pass_on(process);
   sidecar.process_ = *process;
   sidecar.channel_ = std::move(ends->first);
@@ -48,6 +50,13 @@ void ChildSidecar::read_news() {
   const Received got = receive_some(channel_.get(), block);
   heard_.append(block.data(), got.bytes);
   if (got.closed) channel_.reset();
+}
+
+std::optional<std::filesystem::path> ChildSidecar::latest_run() const {
+  const std::size_t end = heard_.rfind('\0');
+  if (end == std::string::npos) return std::nullopt;
+  const std::string whole = heard_.substr(0, end);
+  return whole.substr(whole.rfind('\0') + 1);
 }
 
 void ChildSidecar::tell(std::string_view what, int number) const {

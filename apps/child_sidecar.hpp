@@ -8,14 +8,17 @@ namespace sw {
 
 class ChildSidecar {
  public:
-  /// Returns once it accepts connections.
-  static Checked<ChildSidecar> start(const Config& config, const ConfigFlags& flags);
+  /// Returns once it accepts connections. `errors` becomes its stderr.
+  static Checked<ChildSidecar> start(const Config& config, const ConfigFlags& flags, int errors);
 
   [[nodiscard]] const std::filesystem::path& socket() const { return socket_; }
 
   /// Readable when `read_news` has something to do; negative once the sidecar has gone.
   [[nodiscard]] int news() const { return channel_.get(); }
   void read_news();
+
+  /// The folder of the run that began last, if any has.
+  [[nodiscard]] std::optional<std::filesystem::path> latest_run() const;
 
   void tell(std::string_view what, int number) const;
 

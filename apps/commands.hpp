@@ -15,13 +15,20 @@ inline constexpr int exit_failed = 81;
 enum class Lifetime : std::uint8_t;
 
 int serve_command(Config config, Lifetime lifetime);
-int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command);
+int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command,
+                std::optional<double> progress_seconds);
 int post_command(const Config& config, const std::optional<std::string>& file);
 int stop_command(const Config& config, const std::string& run);
-int report_command(const std::filesystem::path& run_dir, bool json, bool check);
+int top_command(const Config& config, const std::string& run, std::optional<double> interval);
+int report_command(const std::filesystem::path& run_dir, bool json, const std::optional<std::string>& html, bool check);
 int export_command(const std::filesystem::path& run_dir, PointFilter filter, ExportFormat format);
 int summary_command(const std::vector<std::string>& run_dirs, bool json);
 int doctor_command();
+
+Checked<void> ask_to_stop(const Config& config, std::filesystem::path run_dir);
+
+/// Complains that the folder lacks `file`.
+int not_a_run(const std::filesystem::path& run_dir, const char* file);
 
 /// Prints `stepwatch: MESSAGE` to stderr, and returns `code`.
 int complain(std::string_view message, int code = exit_trouble);

@@ -10,6 +10,8 @@
 namespace sw {
 namespace {
 
+constexpr double a_day = 86400;
+
 class CommandLine {
  public:
   CommandLine() {
@@ -71,9 +73,14 @@ class CommandLine {
   }
 
   void add_run() {
-    CLI::App* run = configured("run", "Run a trainer beside a sidecar: stepwatch run [OPTIONS] -- COMMAND...",
-                               [this](const Config& config) { return run_command(config, flags_, trainer_); });
+    CLI::App* run =
+        configured("run", "Run a trainer beside a sidecar: stepwatch run [OPTIONS] -- COMMAND...",
+                   [this](const Config& config) { return run_command(config, flags_, trainer_, seconds_); });
     add_sidecar_options(run);
+    run->add_option("--progress", seconds_,
+                    "How often to show progress; 0 for never (default: 0.5 on a terminal, else 30)")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.0, a_day));
   }
 
   void add_serve() {
@@ -98,10 +105,20 @@ class CommandLine {
   }
 
   void add_readers() {
+    CLI::App* top = configured("top", "Watch a run in the terminal",
+                               [this](const Config& config) { return top_command(config, run_, seconds_); });
+    top->add_option("RUN_DIR", run_, "The run's folder, or its name (default: the latest run)");
+    top->add_option("--interval", seconds_, "How often to look at the run (default: 1 on a terminal, else 10)")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.01, a_day));
+
     CLI::App* report =
-        command("report", "Print a run's report", [this] { return report_command(run_, json_, check_); });
+        command("report", "Print a run's report", [this] { return report_command(run_, json_, file_, check_); });
     report->add_option("RUN_DIR", run_, "The run's folder")->required();
-    report->add_flag("--json", json_, "Print it as JSON");
+    CLI::Option* as_json = report->add_flag("--json", json_, "Print it as JSON");
+    report->add_option("--html", file_, "Write it as one page, with the curves; - is stdout")
+        ->type_name("FILE")
+        ->excludes(as_json);
     report->add_flag("--check", check_, "Exit 80 for poison, and 81 for any other failure or a lost run");
 
     CLI::App* summary = command("summary", "Print the last, best, lowest and highest value of each series",
@@ -125,6 +142,7 @@ class CommandLine {
   Lifetime lifetime_ = Lifetime::until_signal;
   std::vector<std::string> trainer_;
   std::optional<std::string> file_;
+  std::optional<double> seconds_;
   std::string run_;
   std::vector<std::string> runs_;
   std::optional<std::string> split_;

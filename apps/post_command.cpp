@@ -96,20 +96,27 @@ int post_command(const Config& config, const std::optional<std::string>& file) {
   return refused ? exit_trouble : 0;
 }
 
-int stop_command(const Config& config, const std::string& run) {
-  std::filesystem::path dir = run.find('/') == std::string::npos ? config.dir / run : std::filesystem::path(run);
-  if (!dir.has_filename()) dir = dir.parent_path();
-  const auto socket = connect_to_owner(config, dir);
-  if (!socket) return complain(fmt::format("no run is going on in {}", dir.string()));
+Checked<void> ask_to_stop(const Config& config, std::filesystem::path run_dir) {
+  run_dir = std::filesystem::absolute(run_dir).lexically_normal();
+  if (!run_dir.has_filename()) run_dir = run_dir.parent_path();
+  const auto socket = connect_to_owner(config, run_dir);
+  if (!socket) return fail(Code::system, fmt::format("no run is going on in {}", run_dir.string()));
 
-  const std::string request = dump({{"type", "stop"}, {"run", dir.filename().string()}, {"id", 1}}) + '\n';
+  const std::string request = dump({{"type", "stop"}, {"run", run_dir.filename().string()}, {"id", 1}}) + '\n';
   std::optional<std::string> refusal;
   const bool answered = send_all(socket->get(), request, Instant::max()) &&
                         read_answers(socket->get(), [&](std::string_view, Json& answer) {
                           if (answer["type"] == "refused") refusal = answer["message"];
                           return answer["id"] != 1;
                         });
-  if (!answered || refusal) return complain(refusal.value_or("the sidecar hung up"));
+  if (!answered || refusal) return fail(Code::system, refusal.value_or("the sidecar hung up"));
+  return {};
+}
+
+int stop_command(const Config& config, const std::string& run) {
+  std::filesystem::path dir = run.find('/') == std::string::npos ? config.dir / run : std::filesystem::path(run);
+  if (!dir.has_filename()) dir = dir.parent_path();
+  if (const auto asked = ask_to_stop(config, dir); !asked) return complain(asked.error().message);
   fmt::print("asked {} to stop\n", dir.filename().string());
   return 0;
 }

@@ -13,6 +13,7 @@
 #include "stderr_tap.hpp"
 #include "store/attempt.hpp"
 #include "store/report_file.hpp"
+#include "view/progress_text.hpp"
 #include "view/report_text.hpp"
 #include "wire/encode.hpp"
 
@@ -34,10 +35,16 @@ Fd catch_signals() {
   return Fd(::signalfd(-1, &caught, SFD_CLOEXEC));
 }
 
-Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar) {
+std::string progress_of(const ChildSidecar& sidecar) {
+  const auto dir = sidecar.latest_run();
+  const Json report = dir ? read_report(*dir).value_or(Json::object()) : Json::object();
+  return report.value("status", "") == name_of(Status::running) ? progress_line(report) : "";
+}
+
+Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar, const StderrTap& tap,
+                  Seconds interval) {
   const Fd signals = catch_signals();
   ::setenv("STEPWATCH_SOCKET", sidecar.socket().c_str(), 1);
-  StderrTap tap;
   const auto child = spawn(command, tap.redirection());
   if (!child) {
     const auto* number = child.error().find<std::int64_t>("errno");
@@ -47,9 +54,14 @@ Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar
 
   Ending ending;
   int status = 0;
-  while (::waitpid(*child, &status, WNOHANG) == 0) {
+  for (Instant due = after(steady_now(), interval); ::waitpid(*child, &status, WNOHANG) == 0;) {
+    if (interval.count() > 0 && steady_now() >= due) {
+      tap.show(progress_of(sidecar));
+      due = after(steady_now(), interval);
+    }
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(due - steady_now()).count();
     std::array watched{pollfd{signals.get(), POLLIN, 0}, pollfd{sidecar.news(), POLLIN, 0}};
-    ::poll(watched.data(), watched.size(), -1);
+    ::poll(watched.data(), watched.size(), interval.count() > 0 ? std::max(static_cast<int>(wait), 0) : -1);
     if (watched[1].revents != 0) sidecar.read_news();
     signalfd_siginfo signal{};
     if (watched[0].revents == 0 || ::read(signals.get(), &signal, sizeof signal) < 0) continue;
@@ -60,7 +72,7 @@ Ending run_to_end(const std::vector<std::string>& command, ChildSidecar& sidecar
     if (number != SIGCHLD && !from_keyboard) ::kill(*child, number);
   }
   ending.status = ExitStatus::from_wait(status);
-  ending.scanned = tap.finish();
+  tap.show("");
   return ending;
 }
 
@@ -96,19 +108,26 @@ int conclude(Json& report, const Ending& ending) {
 
 }  // namespace
 
-int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command) {
+int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command,
+                std::optional<double> progress_seconds) {
   if (command.empty())
     return complain("give the trainer's command after --, as in: stepwatch run -- python train.py", exit_usage);
   std::error_code error;
   std::filesystem::create_directories(config.dir, error);
   if (error)
     return complain(fmt::format("the folder {} is not writable: {}", config.dir.string(), error.message()), exit_usage);
-  auto sidecar = ChildSidecar::start(config, flags);
-  if (!sidecar) return complain(sidecar.error().message);
+  StderrTap tap;
+  auto sidecar = ChildSidecar::start(config, flags, tap.for_sidecar());
+  if (!sidecar) {
+    tap.finish();
+    return complain(sidecar.error().message);
+  }
 
-  const Ending ending = run_to_end(command, *sidecar);
+  Ending ending =
+      run_to_end(command, *sidecar, tap, Seconds(progress_seconds.value_or(tap.shows_in_place() ? 0.5 : 30)));
   sidecar->tell("exit", ending.status.code);
   auto runs = sidecar->finish();
+  ending.scanned = tap.finish();
   if (runs.empty()) {
     const auto written = write_report_of_silence(config.dir / config.run_name, config.run_name);
     if (!written) return complain(written.error().message, ending.status.code);

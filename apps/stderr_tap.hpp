@@ -3,6 +3,8 @@
 // it, so the trainer's output does not depend on `run` either.
 #pragma once
 
+#include <unistd.h>
+
 #include "core/process.hpp"
 #include "wire/json.hpp"
 
@@ -10,19 +12,29 @@ namespace sw {
 
 class StderrTap {
  public:
-  /// It forks, so the caller has one thread, and has blocked the signals that must not end the tap.
+  /// It forks, so the caller has one thread.
   /// If it cannot start, the trainer just gets our stderr.
   StderrTap();
 
   /// For `spawn`. Where stdout and stderr are one file, both go through the tap, which keeps their order.
   [[nodiscard]] SpawnOptions redirection() const;
 
+  /// The sidecar's stderr. On a terminal it passes through the tap too, unscanned, so that it never meets our line.
+  [[nodiscard]] int for_sidecar() const { return aside_ ? aside_.get() : STDERR_FILENO; }
+
+  /// Whether a line of progress takes the place of the one before.
+  [[nodiscard]] bool shows_in_place() const { return static_cast<bool>(aside_); }
+
+  /// Shows a printable line, unless the trainer's output is in the way. It never waits.
+  void show(const std::string& line) const;
+
   /// Once the trainer has ended: waits until its output has passed, and gives what the scan found.
   Json finish();
 
  private:
-  Fd input_;    // what the trainer writes to
-  Fd control_;  // shut to ask for the scan, and read for the answer
+  Fd input_;  // what the trainer writes to
+  Fd aside_;
+  Fd control_;  // takes the lines to show; shut to ask for the scan, and read for the answer
 };
 
 }  // namespace sw

@@ -8,6 +8,10 @@ function(stepwatch_part name)
   target_link_libraries(sw_${name} PUBLIC sw_common ${part_USES} ${part_LINKS})
 endfunction()
 
+# Static, so that a wheel needs no ncurses where it is installed.
+find_library(NCURSES_LIBRARY libncursesw.a REQUIRED)
+find_library(TINFO_LIBRARY libtinfo.a REQUIRED)
+
 stepwatch_part(core)
 stepwatch_part(cuda USES core)
 stepwatch_part(reduce USES core cuda LINKS hwy::hwy)
@@ -15,13 +19,19 @@ stepwatch_part(wire USES core)
 stepwatch_part(metrics USES core)
 stepwatch_part(store USES core wire LINKS SQLite::SQLite3)
 stepwatch_part(pipeline USES core cuda reduce metrics store)
-stepwatch_part(view USES core wire)
+stepwatch_part(view USES core wire store LINKS ${NCURSES_LIBRARY} ${TINFO_LIBRARY})
 stepwatch_part(postmortem USES core cuda wire store)
 stepwatch_part(server USES core cuda wire store view pipeline postmortem)
 stepwatch_part(client USES core cuda reduce wire)
 
 # Highway's AVX-512 code needs constants folded, so this file does not compile unoptimised. It includes itself.
 set_source_files_properties(reduce/simd.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)
+
+# curses.h defines many short names. The page's files are embedded by the assembler.
+file(GLOB page_files CONFIGURE_DEPENDS view/*.html view/*.css view/*.js)
+set_source_files_properties(view/terminal.cpp view/page_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(view/page_files.cpp PROPERTIES
+  COMPILE_DEFINITIONS SW_PAGE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/view" OBJECT_DEPENDS "${page_files}")
 
 if(STEPWATCH_HAS_KERNELS)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)

@@ -1,0 +1,40 @@
+// Which curves share a chart, for the terminal and the page alike: a metric's splits stand together, by train step.
+#pragma once
+
+#include "store/curve_reader.hpp"
+#include "store/point_reader.hpp"
+
+namespace sw {
+
+struct Curve {
+  std::string split;
+  Scope scope = Scope::step;
+  std::vector<CurvePoint> points;  // never empty; `step` is the place on the chart's axis
+  CurvePoint last;
+  bool thinned = false;
+  bool of_several_ranks = false;
+};
+
+enum class ChartGroup : std::uint8_t {
+  metrics,
+  system,
+  batches,  // a split that counts its own steps, which say nothing about the train step
+};
+template <>
+inline constexpr auto names_of<ChartGroup> = std::to_array<std::string_view>({"metrics", "system", "batches"});
+
+struct Chart {
+  ChartGroup group = ChartGroup::metrics;
+  std::string name;
+  std::string unit;
+  std::string axis;  // "step", "epoch" where there is no training, or such as "valid step"
+  std::vector<Curve> curves;
+};
+
+enum class Window : std::uint8_t { all, recent };
+inline constexpr std::size_t recent_steps = 200;
+
+/// By group and name, with `loss` first.
+std::vector<Chart> make_charts(const Traces& traces, Window window, std::size_t most_buckets);
+
+}  // namespace sw

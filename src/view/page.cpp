@@ -1,0 +1,157 @@
+#include "view/page.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <nlohmann/json.hpp>
+
+#include "store/summary.hpp"
+#include "view/charts.hpp"
+#include "view/page_files.hpp"
+#include "view/report_text.hpp"
+#include "view/run_news.hpp"
+#include "view/text_page.hpp"
+
+namespace sw {
+namespace {
+
+/// So many points take about a megabyte. A bucket keeps two, or three where some are not finite.
+constexpr std::size_t points_on_a_page = 32'000;
+constexpr std::size_t most_classes_drawn = 64;
+constexpr std::size_t most_confusions = 20;
+
+Json encode_curve(const Curve& curve) {
+  const auto encode_point = [&](const CurvePoint& point) {
+    Json json{point.step, number_to_json(point.value), point.epoch};
+    if (curve.of_several_ranks) json.push_back(point.rank);
+    if (point.incomplete) json.push_back("incomplete");
+    return json;
+  };
+  Json points = Json::array();
+  for (const CurvePoint& point : curve.points) points.push_back(encode_point(point));
+  return {{"split", curve.split},
+          {"scope", name_of(curve.scope)},
+          {"thinned", curve.thinned},
+          {"ranks", curve.of_several_ranks},
+          {"points", std::move(points)}};
+}
+
+Json encode_charts(const Traces& traces) {
+  std::vector<Chart> charts;
+  for (std::size_t buckets = 512; buckets > 0; buckets /= 2) {
+    charts = make_charts(traces, Window::all, buckets);
+    std::size_t points = 0;
+    for (const Chart& chart : charts) {
+      for (const Curve& curve : chart.curves) points += curve.points.size();
+    }
+    if (points <= points_on_a_page) break;
+  }
+  Json all = Json::array();
+  for (const Chart& chart : charts) {
+    Json curves = Json::array();
+    for (const Curve& curve : chart.curves) curves.push_back(encode_curve(curve));
+    all.push_back({{"group", name_of(chart.group)},
+                   {"name", chart.name},
+                   {"unit", chart.unit},
+                   {"axis", chart.axis},
+                   {"curves", std::move(curves)}});
+  }
+  return all;
+}
+
+/// Each is a count, a true class and a predicted class.
+Json commonest_confusions(const Matrix& matrix) {
+  std::vector<std::tuple<std::int64_t, std::size_t, std::size_t>> cells;
+  for (std::size_t row = 0; row < matrix.size(); ++row) {
+    for (std::size_t column = 0; column < matrix[row].size(); ++column) {
+      if (row != column && matrix[row][column] > 0) cells.emplace_back(matrix[row][column], row, column);
+    }
+  }
+  std::ranges::stable_sort(cells, std::greater(), [](const auto& cell) { return std::get<0>(cell); });
+  cells.resize(std::min(cells.size(), most_confusions));
+  return cells;
+}
+
+Json encode_arrays(const Traces& traces) {
+  Json all = Json::array();
+  for (const auto& [name, trace] : traces) {
+    Json value = parse_json(trace.array, Source::own).value_or(Json());
+    if (value.empty()) continue;
+    Json& array = all.emplace_back(Json{{"split", name.first},
+                                        {"metric", name.second},
+                                        {"epoch", trace.array_place.epoch},
+                                        {"incomplete", trace.array_place.incomplete},
+                                        {"classes", value.size()}});
+    if (value.size() <= most_classes_drawn) {
+      const char* kind = value.front().is_array() ? "matrix" : "by_class";
+      array[kind] = std::move(value);
+    } else if (value.front().is_array()) {
+      array["confusions"] = commonest_confusions(value.get<Matrix>());
+    }
+  }
+  return all;
+}
+
+/// The summary's arrays have a section of their own, and may be huge.
+Json without_arrays(const Json& summary) {
+  Json kept = Json::array();
+  std::ranges::copy_if(summary, std::back_inserter(kept),
+                       [](const Json& row) { return !at(at(row, "last"), "value").is_structured(); });
+  return kept;
+}
+
+/// As text, since JavaScript would round a seed.
+void flatten(const Json& config, const std::string& prefix, Json& rows) {
+  for (const auto& [name, value] : config.items()) {
+    if (value.is_object() && !value.empty()) {
+      flatten(value, prefix + name + ".", rows);
+    } else {
+      rows.push_back(Json::array({prefix + name, value.is_string() ? value.get<std::string>() : dump(value)}));
+    }
+  }
+}
+
+std::string as_html_text(std::string text) {
+  boost::replace_all(text, "&", "&amp;");
+  boost::replace_all(text, "<", "&lt;");
+  return text;
+}
+
+/// In one pass, so that nothing that is put in is taken for a slot.
+std::string fill_slots(std::string_view form, const std::map<std::string_view, std::string>& slots) {
+  std::string filled;
+  for (std::size_t start = 0; (start = form.find("{{")) != std::string_view::npos;) {
+    const std::size_t end = form.find("}}", start);
+    filled.append(form.substr(0, start)).append(slots.at(form.substr(start + 2, end - start - 2)));
+    form.remove_prefix(end + 2);
+  }
+  return filled.append(form);
+}
+
+}  // namespace
+
+std::string report_page(const Json& report, const std::filesystem::path& run_dir) {
+  CurveReader reader(run_dir);
+  // The verdict is worth showing even if the points cannot be read.
+  const auto summary = reader.catch_up().and_then([&](bool) { return summarise(run_dir); });
+  Json config = Json::array();
+  flatten(at(report, "config"), "", config);
+  const auto failed_at = failing_step(report);
+  const Json run{{"report", dump(report, 2)},
+                 {"dir", run_dir.string()},
+                 {"failed_at", failed_at ? Json(*failed_at) : Json()},
+                 {"unreadable", summary ? Json() : Json(summary.error().message)},
+                 {"charts", encode_charts(reader.traces())},
+                 {"summary", without_arrays(summary.value_or(Json::array()))},
+                 {"arrays", encode_arrays(reader.traces())},
+                 {"config", std::move(config)}};
+  return fill_slots(
+      stepwatch_page_html,
+      {{"title", as_html_text(fmt::format("{}: {}", text(at(report, "run")), text(at(report, "status"))))},
+       {"text", as_html_text(report_text(report, run_dir))},
+       {"run", boost::replace_all_copy(dump(run), "<", "\\u003c")},
+       {"style", stepwatch_page_style},
+       {"script", stepwatch_page_script}});
+}
+
+}  // namespace sw

@@ -1,0 +1,12 @@
+// `stepwatch report --html`: one file that needs no network. It holds the run as JSON, which the page's scripts draw.
+#pragma once
+
+#include <filesystem>
+
+#include "wire/json.hpp"
+
+namespace sw {
+
+std::string report_page(const Json& report, const std::filesystem::path& run_dir);
+
+}  // namespace sw

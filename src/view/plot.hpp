@@ -1,0 +1,15 @@
+// One chart on a terminal: a legend, the curves in Braille dots or else in ASCII, and the axes.
+#pragma once
+
+#include "view/charts.hpp"
+#include "view/screen.hpp"
+
+namespace sw {
+
+/// Each split has a mark of its own, so colour is not needed. `failed_at` is a train step.
+void draw_plot(Screen& screen, const Area& area, const Chart& chart, std::optional<std::int64_t> failed_at);
+
+/// In the chart's unit, where it has a shorter way.
+std::string value_text(std::string_view chart_name, const CurvePoint& point);
+
+}  // namespace sw

@@ -1,0 +1,157 @@
+#include "view/terminal.hpp"
+
+#define NCURSES_NOMACROS
+#define NCURSES_WIDECHAR 1
+#include <curses.h>
+#include <langinfo.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <clocale>
+#include <cwchar>
+
+#include "core/posix.hpp"
+
+namespace sw {
+namespace {
+
+struct Style {
+  attr_t attributes = A_NORMAL;
+  short colour = -1;
+};
+
+// In the order of Ink.
+constexpr auto styles = std::to_array<Style>({{},
+                                              {A_DIM},
+                                              {A_BOLD},
+                                              {A_REVERSE},
+                                              {A_BOLD, COLOR_GREEN},
+                                              {A_NORMAL, COLOR_YELLOW},
+                                              {A_BOLD, COLOR_RED},
+                                              {A_NORMAL, COLOR_CYAN},
+                                              {A_BOLD, COLOR_YELLOW},
+                                              {A_BOLD, COLOR_MAGENTA},
+                                              {A_BOLD, COLOR_GREEN}});
+
+struct Letter {
+  wchar_t code = L'?';
+  int columns = 1;
+  std::size_t bytes = 1;
+};
+
+/// A question mark stands for what the locale cannot print.
+Letter first_letter(std::string_view text) {
+  std::mbstate_t state{};
+  wchar_t code = 0;
+  const std::size_t bytes = std::mbrtowc(&code, text.data(), text.size(), &state);
+  if (bytes == 0 || bytes > text.size()) return {};
+  const int columns = ::wcwidth(code);
+  return columns < 0 ? Letter{.bytes = bytes} : Letter{code, columns, bytes};
+}
+
+/// Takes as much off the front of `text` as fits.
+std::wstring take_fitting(std::string_view& text, int columns) {
+  std::wstring taken;
+  while (!text.empty()) {
+    const Letter letter = first_letter(text);
+    columns -= letter.columns;
+    if (columns < 0) break;
+    taken += letter.code;
+    text.remove_prefix(letter.bytes);
+  }
+  return taken;
+}
+
+}  // namespace
+
+std::unique_ptr<Terminal> Terminal::open() {
+  const auto type = environment("TERM");
+  if (::isatty(STDIN_FILENO) == 0 || ::isatty(STDOUT_FILENO) == 0 || !type || type == "dumb") return nullptr;
+  std::ignore = std::setlocale(LC_CTYPE, "");
+  ::use_env(false);  // an exported LINES or COLUMNS would outlast a change of size
+  ::use_tioctl(true);
+  // Over SSH, this machine may never have heard of the user's terminal.
+  for (const char* name : {type->c_str(), "xterm-256color", "xterm", "vt100"}) {
+    if (SCREEN* curses = ::newterm(name, stdout, stdin)) return std::make_unique<Terminal>(curses);
+  }
+  return nullptr;
+}
+
+Terminal::Terminal(::screen* curses)
+    : curses_(curses),
+      unicode_(std::string_view(::nl_langinfo(CODESET)) == "UTF-8"),
+      coloured_(!environment("NO_COLOR") && ::has_colors()) {
+  ::cbreak();
+  ::noecho();
+  ::curs_set(0);
+  ::keypad(stdscr, true);
+  ::set_escdelay(50);
+  if (!coloured_) return;
+  ::start_color();
+  ::use_default_colors();
+  for (std::size_t ink = 1; ink < styles.size(); ++ink) ::init_pair(static_cast<short>(ink), styles.at(ink).colour, -1);
+}
+
+Terminal::~Terminal() {
+  ::endwin();
+  ::delscreen(curses_);
+}
+
+Screen Terminal::blank() const { return {LINES, COLS, unicode_}; }
+
+void Terminal::show(const Screen& screen) const {
+  ::erase();
+  for (const Label& label : screen.labels) {
+    const auto ink = static_cast<std::size_t>(label.ink);
+    const bool has_colour = coloured_ && styles.at(ink).colour >= 0;
+    ::attr_set(styles.at(ink).attributes, static_cast<short>(has_colour ? ink : 0), nullptr);
+    std::string_view text = label.text;
+    ::mvaddwstr(label.row, label.column,
+                take_fitting(text, std::min(label.columns, screen.columns - label.column)).c_str());
+  }
+  ::refresh();
+}
+
+int Terminal::read_key(std::chrono::milliseconds patience) {
+  ::timeout(static_cast<int>(patience.count()));
+  const int pressed = ::getch();
+  pollfd input{STDIN_FILENO, 0, 0};
+  switch (pressed) {
+    case KEY_UP: return key::up;
+    case KEY_DOWN: return key::down;
+    case KEY_PPAGE: return key::page_up;
+    case KEY_NPAGE: return key::page_down;
+    case KEY_RESIZE: return key::none;
+    case ERR: return ::poll(&input, 1, 0) > 0 ? key::hung_up : key::none;
+    default: return pressed;
+  }
+}
+
+int columns_of(const std::string& text) {
+  int columns = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    const Letter letter = first_letter(rest);
+    columns += letter.columns;
+    rest.remove_prefix(letter.bytes);
+  }
+  return columns;
+}
+
+std::vector<std::string> wrap(const std::string& text, int columns, int indent) {
+  std::vector<std::string> lines;
+  for (std::string_view rest = text; !rest.empty();) {
+    const int margin = lines.empty() ? 0 : indent;
+    std::string_view beyond = rest;
+    take_fitting(beyond, std::max(columns - margin, 2));
+    std::size_t length = rest.size() - beyond.size();
+    if (const std::size_t space = rest.rfind(' ', length); !beyond.empty() && space > length / 2 && space <= length) {
+      length = space + 1;
+    }
+    lines.push_back(std::string(margin, ' ').append(rest.substr(0, length)));
+    rest.remove_prefix(length);
+  }
+  return lines;
+}
+
+}  // namespace sw
