@@ -9,6 +9,7 @@
 
 #include <array>
 #include <clocale>
+#include <cstdlib>
 #include <cwchar>
 
 #include "core/posix.hpp"
@@ -69,8 +70,7 @@ std::unique_ptr<Terminal> Terminal::open() {
   const auto type = environment("TERM");
   if (::isatty(STDIN_FILENO) == 0 || ::isatty(STDOUT_FILENO) == 0 || !type || type == "dumb") return nullptr;
   std::ignore = std::setlocale(LC_CTYPE, "");
-  ::use_env(false);  // an exported LINES or COLUMNS would outlast a change of size
-  ::use_tioctl(true);
+  for (const char* size : {"LINES", "COLUMNS"}) ::unsetenv(size);  // curses would hold to them after a change of size
   // Over SSH, this machine may never have heard of the user's terminal.
   for (const char* name : {type->c_str(), "xterm-256color", "xterm", "vt100"}) {
     if (SCREEN* curses = ::newterm(name, stdout, stdin)) return std::make_unique<Terminal>(curses);

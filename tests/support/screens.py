@@ -1,6 +1,5 @@
 """A real terminal and a real browser, and the runs that the tests look at in them."""
 
-import base64
 import itertools
 import json
 import math
@@ -127,9 +126,6 @@ class Chromium:
         x, y = box["x"] + across * box["width"], box["y"] + down * box["height"]
         self.ask("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
         return self.texts("#tip:not([hidden])")[0]
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.ask("Page.captureScreenshot")["data"]))
 
     def close(self):
         self.process.stdin.close()
