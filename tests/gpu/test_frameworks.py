@@ -142,7 +142,7 @@ def test_values_are_those_worked_by_hand_and_the_run_resumes_and_stops_early(wor
 def test_poison_raises_and_the_next_attempt_ends_where_a_clean_run_does(work, poison, restore, bad_index):
     done = work.under_run(poison)
     assert (done.returncode, "it went on" in done.stdout) == (80, False), done.stderr
-    assert REAL_GPU or "stepwatch.DevicePoisoned" in done.stderr  # on a real one, PyTorch may raise first
+    assert REAL_GPU or "stepwatch.DevicePoisoned" in done.stderr, done.stderr  # a real GPU's PyTorch may raise first
     report = work.report()
     assert report["findings"][0].items() >= {"code": "index_out_of_bounds", "step": 7, **bad_index}.items()
     assert report["rescue"][0].items() >= {"state": "saved", "step": 6, "trust": "clean"}.items()

@@ -24,6 +24,11 @@ def the_gpu():
     return open_gpu()
 
 
+def on_gpu(tensor):
+    """A dead stand-in allocates nothing. The host goes on with its own copy, so it is stepwatch that must raise."""
+    return tensor if the_gpu().cut_off else the_gpu().place(tensor.detach())
+
+
 def optimizer_for(model, lr=0.01):
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr, eps=1e-3)  # so that rounding noise makes no large update
     return optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)

@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from frameworks import ROWS, WORDS, ByHand, optimizer_for, the_gpu
+from frameworks import ROWS, WORDS, ByHand, on_gpu, optimizer_for, the_gpu
 from harness import REAL_GPU
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -34,13 +34,13 @@ class Classifier(lightning.LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_after_batch_transfer(self, batch, _dataloader):
-        return [the_gpu().place(part) for part in batch] if self.stand_in else batch
+        return [on_gpu(part) for part in batch] if self.stand_in else batch
 
     def step(self, batch, *keys):
         logits = self.net(batch[0])
         loss = nn.functional.cross_entropy(logits, batch[1])
         self.by_hand.add(keys, logits, batch[1])
-        logits = the_gpu().place(logits.detach()) if self.stand_in else logits
+        logits = on_gpu(logits) if self.stand_in else logits
         return {"loss": loss, "logits": logits, "target": batch[1], "note": "no number"}
 
     def training_step(self, batch, index):

@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from frameworks import ROWS, WORDS, ByHand, optimizer_for, the_gpu
+from frameworks import ROWS, WORDS, ByHand, on_gpu, optimizer_for, the_gpu
 from harness import REAL_GPU
 
 
@@ -28,7 +28,7 @@ def texts(seed, classify):
 
 def place_logits(_model, _inputs, outputs):
     if outputs.loss is not None:
-        outputs.logits = the_gpu().place(outputs.logits.detach())
+        outputs.logits = on_gpu(outputs.logits)
 
 
 class Trainer(transformers.Trainer):
@@ -55,7 +55,7 @@ class Trainer(transformers.Trainer):
 
     def compute_loss(self, model, inputs, return_outputs=False, **rest):
         if self.stand_in:
-            inputs = {name: the_gpu().place(tensor) for name, tensor in inputs.items()}
+            inputs = {name: on_gpu(tensor) for name, tensor in inputs.items()}
         step, labels = self.state.global_step + 1, inputs["labels"]
         if model.training and step == self.bad_step and self.accelerator.sync_gradients:
             inputs["input_ids"][1, 3] = WORDS
