@@ -18,6 +18,9 @@ struct ExchangeTable {
   int (*current_stream)(DLDeviceType type, std::int32_t device, void** out);
 };
 
+/// A tensor without a dtype, on no device that stepwatch knows.
+inline constexpr DLTensor undescribed{.device = {kDLExtDev, 0}};
+
 /// Null if the tensor type has none that we can use.
 inline const ExchangeTable* exchange_table_of(nanobind::handle type) {
   const nanobind::object capsule = nanobind::getattr(type, "__dlpack_c_exchange_api__", nanobind::none());

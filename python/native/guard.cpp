@@ -69,17 +69,17 @@ class TorchGuard {
 
   /// A tensor that has no elements of its own is given as one on no device, which is not saved.
   DLTensor describe(nb::handle tensor, std::vector<nb::object>& capsules) const {
-    DLTensor described{};
+    DLTensor described = undescribed;
     if (table_ != nullptr) {
       if (table_->describe(tensor.ptr(), &described) == 0) return described;
       PyErr_Clear();
-      return {};
+      return undescribed;
     }
     try {
       const nb::object& capsule = capsules.emplace_back(torch_.attr("to_dlpack")(tensor));
       return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->dl_tensor;
     } catch (const nb::python_error&) {
-      return {};
+      return undescribed;
     }
   }
 

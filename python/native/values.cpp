@@ -78,7 +78,7 @@ void ValueTaker::take_exchanged(std::string_view name, nb::handle value, const v
   if (value.attr(is_neg)().is(Py_True)) value = held_.emplace_back(value.attr("resolve_neg")());
 
   const auto& exchange = *static_cast<const ExchangeTable*>(table);
-  DLTensor described{};
+  DLTensor described = undescribed;
   if (exchange.describe(value.ptr(), &described) != 0) {
     nb::python_error error;
     nb::raise_from(error, PyExc_TypeError, "%s is not a dense tensor with elements of its own",

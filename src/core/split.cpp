@@ -7,7 +7,7 @@ namespace sw {
 
 Result<std::string> parse_split(std::string_view text) {
   const auto slash = text.find('/');
-  const std::string head = lowercase(text.substr(0, slash));
+  std::string head = lowercase(text.substr(0, slash));
   if (slash == std::string_view::npos) {
     if (head == "train" || head == "test") return head;
     if (head == "valid" || head == "val" || head == "validation" || head == "eval") return "valid";

@@ -36,10 +36,14 @@ std::string without_colours(std::string_view line) {
 
 std::string advice_for(std::string_view condition) {
   const auto has = [&](std::string_view word) { return condition.find(word) != npos; };
-  if (has("n_classes")) return "A label is negative or not below the number of classes; check the labels and ignore_index.";
-  if (has("input_val") || has("target_val")) return "binary_cross_entropy needs values from 0 to 1; look for a NaN, or use the version with logits.";
-  if (has("probability tensor")) return "The probabilities to sample from hold a NaN, an infinity or a negative number; check the logits.";
-  if (has("out of bounds") || has("srcIndex")) return "An index is out of range; check token ids, positions, and padding such as -100 that reaches a gather.";
+  if (has("n_classes"))
+    return "A label is negative or not below the number of classes; check the labels and ignore_index.";
+  if (has("input_val") || has("target_val"))
+    return "binary_cross_entropy needs values from 0 to 1; look for a NaN, or use the version with logits.";
+  if (has("probability tensor"))
+    return "The probabilities to sample from hold a NaN, an infinity or a negative number; check the logits.";
+  if (has("out of bounds") || has("srcIndex"))
+    return "An index is out of range; check token ids, positions, and padding such as -100 that reaches a gather.";
   return "Read the condition at that line of the kernel: the data broke it.";
 }
 
@@ -59,8 +63,12 @@ std::optional<StderrScan::Assert> StderrScan::parse_assert(std::string_view line
     if (error != std::errc() || !rest.starts_with(": ")) continue;
     // A progress bar leaves its text at the start of the line.
     const std::string_view file = place->substr(0, colon);
-    return Assert{std::string(file.substr(file.find_last_of(" ]") + 1)), number, std::string(rest.substr(2)),
-                  std::string(line.substr(0, end)), std::string(*block), std::string(*thread)};
+    return Assert{std::string(file.substr(file.find_last_of(" ]") + 1)),
+                  number,
+                  std::string(rest.substr(2)),
+                  std::string(line.substr(0, end)),
+                  std::string(*block),
+                  std::string(*thread)};
   }
   return std::nullopt;
 }
@@ -81,7 +89,8 @@ void StderrScan::follow_traceback(std::string_view line) {
       traceback_ = *unfinished_;
       lines_since_traceback_ = 0;
     }
-    if (last || unfinished_->size() >= 2 * longest_traceback || (fatal && unfinished_->size() >= longest_traceback)) unfinished_.reset();
+    if (last || unfinished_->size() >= 2 * longest_traceback || (fatal && unfinished_->size() >= longest_traceback))
+      unfinished_.reset();
   }
 }
 
@@ -111,18 +120,27 @@ void StderrScan::feed(std::string_view bytes) {
 
 std::vector<Finding> StderrScan::asserts() const {
   std::vector<Finding> findings;
+  findings.reserve(asserts_.size());
   for (const auto& [file, line, kernel, condition, block, thread, count] : asserts_) {
     findings.push_back({"device_assert",
-                        fmt::format("`{}` failed in {} at {}:{}{}", condition, kernel, file.substr(file.rfind('/') + 1), line,
-                                    count > 1 ? fmt::format(", in {} threads", count) : ""),
+                        fmt::format("`{}` failed in {} at {}:{}{}", condition, kernel, file.substr(file.rfind('/') + 1),
+                                    line, count > 1 ? fmt::format(", in {} threads", count) : ""),
                         advice_for(condition),
                         {},
                         {},
-                        {{"kernel", kernel}, {"file", file}, {"line", line}, {"condition", condition}, {"block", block}, {"thread", thread}, {"count", count}}});
+                        {{"kernel", kernel},
+                         {"file", file},
+                         {"line", line},
+                         {"condition", condition},
+                         {"block", block},
+                         {"thread", thread},
+                         {"count", count}}});
   }
   return findings;
 }
 
-std::string StderrScan::traceback() const { return lines_since_traceback_ <= most_lines_after_traceback ? traceback_ : ""; }
+std::string StderrScan::traceback() const {
+  return lines_since_traceback_ <= most_lines_after_traceback ? traceback_ : "";
+}
 
 }  // namespace sw
