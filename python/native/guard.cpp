@@ -1,12 +1,14 @@
 #include "guard.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "connection.hpp"
 #include "exchange_table.hpp"
+#include "lister.hpp"
 
 namespace sw::python {
 namespace {
@@ -105,6 +107,7 @@ class TorchGuard {
 }  // namespace
 
 void define_guard(nb::module_& module) {
+  nb::class_<Lister>(module, "Lister").def(nb::init<>()).def("list", &Lister::list);
   const nb::class_<Guard::Inside> inside(module, "Inside");
   nb::class_<TorchGuard>(module, "Guard")
       .def(nb::init<const Connection&, bool>(), nb::keep_alive<1, 2>())

@@ -1,3 +1,6 @@
+import builtins
+from typing import Any
+
 from stepwatch._run import Log
 
 version: str
@@ -26,6 +29,11 @@ class Connection:
     def dir(self) -> str: ...
     @property
     def attempt(self) -> int: ...
+
+class Lister:
+    def list(
+        self, model: object, more: builtins.list[Any], /
+    ) -> tuple[builtins.list[Any], builtins.list[Any] | None]: ...
 
 class Inside: ...
 

@@ -45,43 +45,33 @@ class Survey:
     def __init__(self, native: _native.Guard, *, replicated: bool) -> None:
         self._native = native
         self._replicated = replicated
-        self._outline: tuple[list[int], list[int], list[type]] | None = None
+        self._lister = _native.Lister()
         self._shards: list[int] = []
         self._plain: dict[str, int] = {}
         self._facts: dict[str, Any] = {}
         self._doubt = ""
 
     def look(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer | None, moment: Moment) -> None:
-        modules: list[Any] = [model]
-        holders: list[dict[Any, Any]] = []
-        for module in modules:  # it grows as it is read
-            if module is not None:
-                own = module.__dict__
-                modules += own["_modules"].values()
-                holders += own["_parameters"], own["_buffers"]
-        if optimizer is not None:
-            holders += optimizer.state.values()
-            holders += optimizer.param_groups
-        values = [value for holder in holders if holder for value in holder.values()]
-
-        outline = list(map(id, holders)), list(map(len, holders)), list(map(type, values))
-        if outline != self._outline:
-            self._outline = outline
-            self._name(model, optimizer, holders)
+        more = [*optimizer.state.values(), *optimizer.param_groups] if optimizer else []
+        values, new_holders = self._lister.list(model, more)
+        if new_holders is not None:
+            lister, self._lister = self._lister, _native.Lister()  # so that if naming fails, it is tried again
+            self._name(model, optimizer, new_holders)
+            self._lister = lister
         for position in self._shards:
             values[position] = local_part(values[position])
         try:
             plain = {name: values[position] for name, position in self._plain.items()}
             host_values = _encode({"values": plain, **self._facts})
         except TypeError:  # a list has gained something that is no number
-            self._outline = None
+            self._lister = _native.Lister()
             return self.look(model, optimizer, moment)
         self._native.look(values, moment, host_values, self._doubt)
 
     def _name(
         self, model: torch.nn.Module, optimizer: torch.optim.Optimizer | None, holders: list[dict[Any, Any]]
     ) -> None:
-        places = ((id(holder), key) for holder in holders for key in holder)
+        places = ((id(holder), key) for holder in holders for key in dict.keys(holder))
         positions = {place: position for position, place in enumerate(places)}
         labels = []
         self._shards, self._plain = [], {}
