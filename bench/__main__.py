@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ON_ANY_MACHINE = ["scalars", "host_logits", "start", "scale"]
+ON_ANY_MACHINE = ["scalars", "host_logits", "start", "scale", "page"]
 ON_A_GPU = ["kernel", "log_call", "step_time", "rescue"]
 
 

@@ -23,3 +23,12 @@ endforeach()
 
 patch(--set-rpath "$ORIGIN/../lib" ${executable})
 patch(--set-rpath "$ORIGIN/lib" ${extension})
+
+# The notices of all that is bundled or compiled in, as the distribution ships them.
+file(MAKE_DIRECTORY ${package}/licenses)
+foreach(source libfmt libhwy libsqlite3 libncurses libboost libcli11 libexpected libprotozero libdlpack nlohmann-json3)
+  file(GLOB notices /usr/share/doc/${source}*-dev/copyright)
+  foreach(notice IN LISTS notices)
+    file(COPY_FILE ${notice} ${package}/licenses/${source}.txt)
+  endforeach()
+endforeach()

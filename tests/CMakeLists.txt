@@ -3,6 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp */*_test.cpp)
 add_executable(stepwatch-tests ${sources})
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(stepwatch-tests PRIVATE support)
 target_link_libraries(stepwatch-tests PRIVATE sw_server sw_view sw_client doctest::doctest rapidcheck)
 target_compile_options(stepwatch-tests PRIVATE -O1)

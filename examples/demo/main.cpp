@@ -74,6 +74,7 @@ class Trainer {
   }
 
   void pass(const char* name, const stepwatch::Split& split, int batches, float noise, bool learn) {
+    split.start(std::int64_t{batches} * rows);
     for (int i = 0; i < batches; ++i) step(split, data_.draw(noise), learn);
     const stepwatch::Values values = split.end();
     std::printf("  %-10s  loss %.4f  accuracy %.4f  f1 %.4f\n", name, values.at("loss"), values.at("accuracy"),

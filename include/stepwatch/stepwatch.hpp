@@ -106,6 +106,9 @@ class Split {
     log(std::span(values), options, call);
   }
 
+  /// Optional: says how many items the epoch has, for progress and the time left.
+  void start(std::int64_t items) const;
+
   /// Waits for the GPU, the sidecar and the other ranks, up to the run's timeout, and starts the split afresh.
   Values end(const EndOptions& options = {}) const;  // NOLINT(modernize-use-nodiscard): ending is reason enough
 

@@ -73,6 +73,11 @@ void Split::log(std::span<const Value> values, const LogOptions& options, std::s
   state_->throw_if_poisoned();
 }
 
+void Split::start(std::int64_t items) const {
+  state_->require_open();
+  if (const auto started = state_->client->start_split(name_, items); !started) throw Error(started.error().message);
+}
+
 Values Split::end(const EndOptions& options) const {
   state_->require_open();
   const auto reply = state_->client->end_split(name_, options.step, options.ranks);

@@ -4,6 +4,14 @@
 
 namespace sw {
 
+std::int64_t count_items(const Batch& batch) {
+  std::int64_t items = 0;
+  for (const Tensor& tensor : batch.tensors) {
+    if (!tensor.shape.empty() && (items == 0 || tensor.name == name_of(Role::target))) items = tensor.shape[0];
+  }
+  return items;
+}
+
 Checked<void> check_numbers(const Batch& batch) {
   for (const auto& [name, counter] : {std::pair("step", batch.step), std::pair("epoch", batch.epoch)}) {
     if (counter.value_or(0) >= 0 && counter.value_or(0) <= limits::counter) continue;

@@ -30,6 +30,9 @@ struct Batch {
   Site call;
 };
 
+/// The length of the first axis of `target`, or else of the first tensor that has axes. 0 without one.
+std::int64_t count_items(const Batch& batch);
+
 /// The step, epoch and weight are in range, and there are not too many values.
 Checked<void> check_numbers(const Batch& batch);
 

@@ -29,15 +29,6 @@ StepValues with_gpu_sensors(StepValues sample) {
   return sample;
 }
 
-/// The length of the first axis of `target`, or else of the first tensor that has axes.
-std::int64_t count_items(const Batch& batch) {
-  std::int64_t items = 0;
-  for (const Tensor& tensor : batch.tensors) {
-    if (!tensor.shape.empty() && (items == 0 || tensor.name == name_of(Role::target))) items = tensor.shape[0];
-  }
-  return items;
-}
-
 class System final : public Processor {
  public:
   explicit System(const RunContext& run) : longest_(run.system_seconds), interval_(std::min(longest_, Seconds(1))) {}

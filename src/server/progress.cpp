@@ -3,16 +3,6 @@
 namespace sw {
 namespace {
 
-std::int64_t items_in(const Batch& batch) {
-  const Tensor* counted = nullptr;
-  for (const Tensor& tensor : batch.tensors) {
-    if (tensor.shape.empty()) continue;
-    if (tensor.name == name_of(Role::target)) return tensor.shape[0];
-    if (counted == nullptr) counted = &tensor;
-  }
-  return counted ? counted->shape[0] : 1;
-}
-
 std::int64_t bounded(double items) { return static_cast<std::int64_t>(std::min(items, 0x1p62)); }
 
 }  // namespace
@@ -48,7 +38,7 @@ void ProgressWatch::take(const Event& event) {
     if (pass == nullptr) return;
     pass->progress.epoch = batch->epoch.value_or(0);
     pass->progress.step = batch->step.value_or(0);
-    pass->batch_items = items_in(*batch);
+    pass->batch_items = std::max<std::int64_t>(count_items(*batch), 1);
     pass->progress.done = bounded(static_cast<double>(pass->progress.done) + static_cast<double>(pass->batch_items));
     pass->last_time = event.origin.time;
     if (!pass->first_time)

@@ -40,8 +40,9 @@ void describe_finding(const Json& finding, Lines& lines) {
 }
 
 void describe_rank(const Json& rank, Lines& lines) {
-  lines.push_back(fmt::format("{}: {}; posted step {}, completed step {}", text(at(rank, "rank")), text(at(rank, "state")),
-                              text(at(rank, "last_posted_step")), text(at(rank, "last_completed_step"))));
+  lines.push_back(fmt::format("{}: {}; posted step {}, completed step {}", text(at(rank, "rank")),
+                              text(at(rank, "state")), text(at(rank, "last_posted_step")),
+                              text(at(rank, "last_completed_step"))));
   if (!at(rank, "message").is_string()) return;
   const auto& message = rank["message"].get_ref<const std::string&>();
   lines.push_back("  " + printable(excerpt(message.substr(0, message.find('\n')), 200)));
@@ -50,7 +51,8 @@ void describe_rank(const Json& rank, Lines& lines) {
 void describe_rescue(const Json& rescue, Lines& lines) {
   const std::string rank = text(at(rescue, "rank"));
   if (at(rescue, "state") == "copying") return lines.push_back(fmt::format("rank {}: the copy has not finished", rank));
-  if (at(rescue, "state") != "saved") return lines.push_back(fmt::format("rank {}: nothing: {}", rank, text(at(rescue, "reason"))));
+  if (at(rescue, "state") != "saved")
+    return lines.push_back(fmt::format("rank {}: nothing: {}", rank, text(at(rescue, "reason"))));
   lines.push_back(fmt::format("rank {}: the state after step {}, {}, in {}", rank, text(at(rescue, "step")),
                               text(at(rescue, "trust")), text(at(rescue, "file"))));
   if (!at(rescue, "reason").is_null()) lines.push_back("  " + text(rescue["reason"]));
@@ -73,12 +75,14 @@ std::optional<std::string> write_rescues(TextPage& page, const Json& report, con
   for (const Json& rescue : rescues) {
     if (at(rescue, "state") == "saved" && (best == nullptr || at(rescue, "trust") == "clean")) best = &rescue;
   }
-  if (best && !at(*best, "may_be_ahead").empty()) lines.push_back("may be a forward pass ahead: " + joined((*best)["may_be_ahead"]));
+  if (best && !at(*best, "may_be_ahead").empty())
+    lines.push_back("may be a forward pass ahead: " + joined((*best)["may_be_ahead"]));
   if (best) lines.push_back("not saved: " + joined(at(*best, "not_saved")));
   page.lines("saved", lines);
   if (best == nullptr) return std::nullopt;
   const Json& trust = at(*best, "trust");
-  return fmt::format("{}step = stepwatch.restore({}, model, optimizer{})", trust == "clean" ? "" : "Prefer your last checkpoint, or risk: ",
+  return fmt::format("{}step = stepwatch.restore({}, model, optimizer{})",
+                     trust == "clean" ? "" : "Prefer your last checkpoint, or risk: ",
                      printable(dump(run_dir.string())), trust == "clean" ? "" : ", trust=" + printable(dump(trust)));
 }
 
@@ -88,7 +92,8 @@ void write_values(TextPage& page, const Json& report) {
     const Json& incomplete = at(at(report, "incomplete"), split.c_str());
     std::string line;
     for (const auto& [name, value] : values.items()) {
-      if (value.is_null()) continue;
+      if (value.is_null() || (value.is_array() && !value.empty() && value[0].is_array()))
+        continue;  // a matrix is too wide
       line += fmt::format("  {} {}{}", printable(name), text(value), incomplete.contains(name) ? " (incomplete)" : "");
     }
     if (!line.empty()) lines.push_back(fmt::format("{}:{}", printable(split), line));
@@ -110,8 +115,8 @@ Json take_top(Json& items) {
 std::string report_text(const Json& report, const std::filesystem::path& run_dir) {
   const Json& exit_code = at(report, "exit_code");
   TextPage page(fmt::format(
-      "stepwatch: run {}, attempt {}: {}{}{}", text(at(report, "run")), text(at(report, "attempt")), text(at(report, "status")),
-      at(report, "device_poisoned") == true ? ", device poisoned" : "",
+      "stepwatch: run {}, attempt {}: {}{}{}", text(at(report, "run")), text(at(report, "attempt")),
+      text(at(report, "status")), at(report, "device_poisoned") == true ? ", device poisoned" : "",
       exit_code.is_null() || exit_code == 0 ? "" : fmt::format(" (the command exited with {})", text(exit_code))));
   const Json& stop = at(report, "stop");
   if (!stop.is_null() && at(stop, "reason") != "device_poisoned") {
@@ -119,13 +124,15 @@ std::string report_text(const Json& report, const std::filesystem::path& run_dir
   }
   Json failures = at(at(report, "error"), "failures");
   if (failures.is_array()) {
-    std::ranges::stable_partition(failures.get_ref<Json::array_t&>(), [](const Json& one) { return at(one, "device_poisoned") == true; });
+    std::ranges::stable_partition(failures.get_ref<Json::array_t&>(),
+                                  [](const Json& one) { return at(one, "device_poisoned") == true; });
   }
   page.lines("failed", list(take_top(failures), describe_failure));
 
   Json findings = at(report, "findings");
   const Json likeliest = take_top(findings);
-  page.lines(at(report, "status") == "failed" || at(report, "status") == "lost" ? "why" : "found", list(likeliest, describe_finding));
+  page.lines(at(report, "status") == "failed" || at(report, "status") == "lost" ? "why" : "found",
+             list(likeliest, describe_finding));
   Lines next;
   if (!likeliest.empty()) next.push_back(text(at(likeliest[0], "advice")));
   if (likeliest.empty() && at(report, "device_poisoned") == true) {
