@@ -21,7 +21,8 @@ CLEAN_STEPS = 5
 
 
 def checksums(work: Workload) -> list[int]:
-    state = [value for parameter in work.model.parameters() for value in work.optimizer.state[parameter].values()]
+    states = (work.optimizer.state[parameter] for parameter in work.model.parameters())
+    state = [one[key] for one in states for key in ("step", "exp_avg", "exp_avg_sq")]
     return [zlib.crc32(tensor.detach().cpu().numpy().tobytes()) for tensor in (*work.model.parameters(), *state)]
 
 

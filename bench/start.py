@@ -18,18 +18,20 @@ def seconds(before: str, timed: str) -> float:
 
 
 def starting() -> None:
-    ours, theirs = [], []
+    ours, warm, theirs = [], [], []
     for i in range(7):  # a new folder each time, so that no sidecar serves it yet
         ours.append(seconds("", f"import stepwatch; run = stepwatch.init(dir='runs{i}')"))
+        warm.append(seconds("import json, typing", f"import stepwatch; run = stepwatch.init(dir='warm{i}')"))
         theirs.append(seconds("import wandb", "run = wandb.init()"))
     mine, other = statistics.median(ours), statistics.median(theirs)
     show("import stepwatch and init; wandb.init without its import", f"{mine * 1e3:.0f} ms; {other * 1e3:.0f} ms")
     show_ratio("quicker than wandb.init", other / mine, 10)
+    show("with json and typing loaded, as after any framework's import", f"{statistics.median(warm) * 1e3:.0f} ms")
 
 
 def idling() -> None:
     period = 20
-    with sidecar() as daemon, stepwatch.init("idle", metrics=["accuracy"]) as run:
+    with sidecar() as daemon, stepwatch.init("idle") as run:
         run.train.log(loss=1.0)
         assert run.train.end()["loss"] == 1
         time.sleep(2)

@@ -12,7 +12,11 @@ from harness import BUILD, Sidecar, Workspace  # noqa: E402
 @pytest.fixture
 def work(tmp_path, monkeypatch):
     """A folder of the test's own, with sockets that no other test or sidecar shares."""
-    for name in [name for name in os.environ if name.startswith(("STEPWATCH_", "SLURM_", "RANK", "MASTER_"))]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("STEPWATCH_", "SLURM_", "RANK", "MASTER_")) and "_TEST_" not in name
+    ]:
         monkeypatch.delenv(name)
     runtime = tempfile.mkdtemp(prefix="sw", dir="/tmp")  # short, as a socket's path must be
     monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)

@@ -82,9 +82,7 @@ Call read_arguments(PyObject* const* arguments, Py_ssize_t positional, PyObject*
   return call;
 }
 
-Site caller() {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (frame == nullptr) return {};
+Site site_of(PyFrameObject* frame) {
   static const nb::handle filename = PyUnicode_InternFromString("co_filename");
   const nb::object file = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))).attr(filename);
   Py_ssize_t size = 0;
@@ -94,13 +92,40 @@ Site caller() {
   return {};
 }
 
+Site caller() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (frame == nullptr) return {};
+#if PY_VERSION_HEX >= 0x030B0000
+  // Python finds a line by scanning its function's table, and a loop calls from one place again and again.
+  static auto& [last_code, last_offset, last_site] = *new std::tuple<nb::object, int, Site>;
+  nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  const int offset = PyFrame_GetLasti(frame);
+  if (!code.is(last_code) || offset != last_offset) {
+    last_site = site_of(frame);
+    last_offset = offset;
+    std::swap(last_code, code);
+  }
+  return last_site;
+#else
+  return site_of(frame);
+#endif
+}
+
 /// One split's share of a call.
 class Posting {
  public:
   Posting(const Call& call, std::string split)
       : batch_{.split = std::move(split), .epoch = call.epoch, .step = call.step, .call = caller()} {
+    batch_.tensors.swap(spare_tensors());
     batch_.scalars.reserve(call.items.size());
     if (!call.weight.is_none()) taker_.take_weight(call.weight);
+  }
+
+  Posting(const Posting&) = delete;
+  Posting& operator=(const Posting&) = delete;
+  ~Posting() {
+    batch_.tensors.clear();
+    batch_.tensors.swap(spare_tensors());
   }
 
   void take(std::string_view name, nb::handle value) { taker_.take(name, value); }
@@ -108,6 +133,12 @@ class Posting {
   void post(Connection& connection) { connection.log(batch_, streams_, taker_.release_borrowed()); }
 
  private:
+  /// Room for descriptions, which are too large for malloc's quick path, is handed from call to call.
+  static std::vector<Tensor>& spare_tensors() {
+    thread_local std::vector<Tensor> spare;
+    return spare;
+  }
+
   Batch batch_;
   ValueTaker taker_{batch_};
   std::vector<cuda::Stream> streams_;

@@ -77,6 +77,8 @@ def _export_one(value: Any, streams: dict[int, int]) -> tuple[Any, bool]:
         return value.detach().resolve_neg().__dlpack__(stream=None if gpu is None else -1), False
     if gpu is None:
         return value.__dlpack__(), False
+    if _is(type(value), "jax", "Array"):
+        value = value.copy()  # JAX refuses to donate an array for as long as its export is held
     # Given a stream, the library makes it wait for the tensor. Without one, JAX would block the host.
     return value.__dlpack__(stream=streams.setdefault(gpu, 0) or _DEFAULT_STREAM), False
 

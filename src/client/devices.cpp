@@ -44,7 +44,7 @@ Checked<void> Devices::set_up(Device& device) {
   return {};
 }
 
-Checked<const Device*> Devices::admit(const Tensor& tensor, cuda::Stream stream) {
+Checked<const Device*> Devices::admit(const Tensor& tensor, cuda::Stream stream, bool stream_known) {
   auto known = devices_.find(tensor.gpu);
   if (known == devices_.end()) {
     const auto gpu = cuda::Gpu::open(tensor.gpu);
@@ -54,10 +54,12 @@ Checked<const Device*> Devices::admit(const Tensor& tensor, cuda::Stream stream)
   Device& device = known->second;
   const auto scope = device.gpu.enter();
 
-  int capturing = 0;
-  const auto asked = cuda::check(device.gpu.driver().is_capturing(stream, &capturing), "cuStreamIsCapturing");
-  if (!asked) return pass_on(asked);
-  device.capturing = capturing != 0;
+  if (!stream_known) {
+    int capturing = 0;
+    const auto asked = cuda::check(device.gpu.driver().is_capturing(stream, &capturing), "cuStreamIsCapturing");
+    if (!asked) return pass_on(asked);
+    device.capturing = capturing != 0;
+  }
   if (device.kernels == nullptr) {
     const cuda::RelaxedCapture relaxed(device.gpu.driver());
     if (auto ready = set_up(device); !ready) return pass_on(ready);

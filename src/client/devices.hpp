@@ -21,8 +21,9 @@ class Devices {
   explicit Devices(Mapping& ring) : ring_(ring) {}
 
   /// The device that holds `tensor`, if a kernel in `stream` may read all of it.
+  /// `stream_known` says that the tensor admitted just before it was in the same stream of the same device.
   /// A device's first tensor loads the kernels and pins the ring, which may synchronise. No later call does.
-  Checked<const Device*> admit(const Tensor& tensor, cuda::Stream stream);
+  Checked<const Device*> admit(const Tensor& tensor, cuda::Stream stream, bool stream_known);
 
   /// Takes over a ring that was pinned. Unpinning it now could wait for a GPU that is stuck, so that is left until a
   /// later run sets up a device; and for ever, if a kernel may still write to it.

@@ -33,9 +33,11 @@ bool Poster::admit_tensors(Batch& batch, std::span<const cuda::Stream> streams) 
   for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
     Tensor& tensor = batch.tensors[i];
     if (tensor.unreadable) continue;
-    auto usable = tensor.gpu == Tensor::host
-                      ? check_host_pointer(tensor)
-                      : devices_.admit(tensor, streams[i]).map([&](const Device* device) { device_of_[i] = device; });
+    auto usable =
+        tensor.gpu == Tensor::host
+            ? check_host_pointer(tensor)
+            : devices_.admit(tensor, streams[i], i > 0 && device_of_[i - 1] && batch.tensors[i - 1].gpu == tensor.gpu)
+                  .map([&](const Device* device) { device_of_[i] = device; });
     if (usable) continue;
     if (is_sticky(usable.error())) return false;
     tensor.unreadable = std::move(usable.error());

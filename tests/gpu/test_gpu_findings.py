@@ -1,7 +1,7 @@
 """The findings about the GPU itself."""
 
 import pytest
-from harness import REAL_GPU
+from harness import REAL_GPU, own_findings
 
 
 def blocked_trainer():
@@ -21,7 +21,7 @@ def blocked_trainer():
 
 def test_a_gpu_that_stopped_is_told_from_a_host_that_stopped(work):
     assert work.under_run(blocked_trainer).returncode == 81
-    assert [(one["code"], one["side"]) for one in work.report()["findings"]] == [("stall", "gpu")]
+    assert [(one["code"], one["side"]) for one in own_findings(work.report())] == [("stall", "gpu")]
 
 
 def greedy_trainer():

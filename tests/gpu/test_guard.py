@@ -1,7 +1,7 @@
 """`guard` leaves a healthy loop as it was."""
 
 import pytest
-from harness import REAL_GPU
+from harness import REAL_GPU, own_findings
 
 
 def unobtrusive_trainer():
@@ -43,7 +43,12 @@ def unobtrusive_trainer():
 def test_guard_waits_for_nothing_changes_nothing_and_keeps_nothing_alive(work):
     work.python(unobtrusive_trainer)
     report = work.report()
-    assert (report["status"], report["rescue"], report["findings"], report["diagnostics"]) == ("finished", None, [], [])
+    assert (report["status"], report["rescue"], own_findings(report), report["diagnostics"]) == (
+        "finished",
+        None,
+        [],
+        [],
+    )
 
 
 def compiling_trainer():

@@ -70,6 +70,11 @@ def causes(error):
     return [(failure["metric"], failure["cause"]["code"]) for failure in error["failures"]] if error else []
 
 
+def own_findings(report):
+    """Without the GPU's events, which may be those of a test that poisons its context at the same time."""
+    return [finding for finding in report["findings"] if finding["code"] != "hardware"]
+
+
 class Workspace:
     def __init__(self, path):
         self.path = path
