@@ -44,6 +44,7 @@ void Inquest::observe(Event& event) {
 void Inquest::observe_change(Event& event, const event::RankChange& change) {
   const int rank = event.origin.rank;
   stall_watch_.note_activity(event.now);
+  if (change.state == RankState::finished) note_progress(event);
   if (change.state == RankState::failed && tells_of_no_memory(change.message.value_or(""))) {
     note_no_memory(event, change.message->substr(0, change.message->find('\n')));
   }
@@ -92,10 +93,12 @@ void Inquest::look_for_stall(Event& event) {
     for (int rank = 0; rank < std::ssize(ranks_) && !has_failed(report); ++rank) {
       if (report.ranks[rank].state != RankState::running) continue;
       const Rank& seen = ranks_[rank];
-      connected.push_back({rank, report.ranks[rank].last_completed.step, seen.ring_blocked || seen.stream_busy, seen.waits});
+      connected.push_back(
+          {rank, report.ranks[rank].last_completed.step, seen.ring_blocked || seen.stream_busy, seen.waits});
     }
     // Only the latest stall is kept.
-    if (!connected.empty()) std::erase_if(report.findings, [](const Finding& one) { return one.code == name_of(StopReason::stall); });
+    if (!connected.empty())
+      std::erase_if(report.findings, [](const Finding& one) { return one.code == name_of(StopReason::stall); });
   });
   if (connected.empty()) return;
   stalled_ = true;

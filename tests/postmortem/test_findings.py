@@ -104,6 +104,13 @@ def test_a_stall_names_the_rank_that_is_behind_and_is_only_a_warning(work, sidec
     )
 
 
+def test_a_pause_before_a_good_end_is_not_held_against_the_run(work, sidecar):
+    client = sidecar.hello(stall_seconds=0.1)
+    work.report_when(lambda report: report["findings"])
+    client.ok("end")
+    assert (work.report()["status"], work.report()["findings"][0]["recovered"]) == ("finished", True)
+
+
 def test_stop_on_stall_stops_the_run(work):
     client = Sidecar(work, stall_seconds=0.1, stop_on=["stall"]).hello()
     assert client.read()["reason"] == "stall"
