@@ -97,7 +97,9 @@ def main() -> None:
             delay, rescue = fail_once(name, reserve)
             delays.append(delay * 1e3)
             assert stepwatch.restore(f"runs/{name}", work.model, work.optimizer) == CLEAN_STEPS
-            assert checksums(work) == json.loads(Path(f"{name}.json").read_text())
+            pairs = list(zip(checksums(work), json.loads(Path(f"{name}.json").read_text()), strict=True))
+            assert not (differing := [i for i, (got, want) in enumerate(pairs) if got != want]), differing
+            show(f"{name}: tensors equal to those before the fault", f"{len(pairs)} of {len(pairs)}")
             speed, disk = rescue["bytes"] / rescue["seconds"] / 1e9, disk_speed(rescue["bytes"]) / 1e9
             figure = (
                 f"{rescue['bytes'] / 1e9:.2f} GB in {rescue['seconds']:.2f} s: {speed:.2f} GB/s; the disk {disk:.2f}"
