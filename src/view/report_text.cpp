@@ -92,8 +92,8 @@ void write_values(TextPage& page, const Json& report) {
     const Json& incomplete = at(at(report, "incomplete"), split.c_str());
     std::string line;
     for (const auto& [name, value] : values.items()) {
-      if (value.is_null() || (value.is_array() && !value.empty() && value[0].is_array()))
-        continue;  // a matrix is too wide
+      const bool wide_matrix = value.is_array() && value.size() > 3 && value[0].is_array();
+      if (value.is_null() || wide_matrix) continue;
       line += fmt::format("  {} {}{}", printable(name), text(value), incomplete.contains(name) ? " (incomplete)" : "");
     }
     if (!line.empty()) lines.push_back(fmt::format("{}:{}", printable(split), line));
