@@ -12,7 +12,6 @@ namespace sw {
 class Handover {
  public:
   Handover(Link& link, Journal& journal, Segments& segments) : link_(link), journal_(journal), segments_(segments) {}
-  
 
   /// From now on there is something to hand over. `marker` outlives the watcher thread.
   void arm(const Marker& marker);

@@ -13,8 +13,6 @@
 namespace sw {
 namespace {
 
-
-
 struct alignas(cmsghdr) ControlSpace {
   std::array<char, CMSG_SPACE(most_passed * sizeof(int))> bytes{};
 };

@@ -38,7 +38,8 @@ Checked<void> Reader::fetch(Tensor& tensor, const CudaSource& source, Seconds pa
   if (reply->outcome == Outcome::failed) return tl::unexpected(cause_of(*reply));
   if (reply->outcome == Outcome::not_ready) {
     const double waited = Seconds(steady_now() - start).count();
-    return fail(Code::timeout, fmt::format("the CUDA event of {} was not ready after {:.3g} s", tensor.name, waited), {{"seconds", waited}});
+    return fail(Code::timeout, fmt::format("the CUDA event of {} was not ready after {:.3g} s", tensor.name, waited),
+                {{"seconds", waited}});
   }
   if (auto fits = check_fits(tensor, source.offset, reply->available); !fits) {
     tensor.unreadable = std::move(fits.error());

@@ -1,13 +1,11 @@
 #include "cuda/reader_process.hpp"
 
-
-
 #include <map>
 #include <thread>
 
-#include "cuda/helper_process.hpp"
 #include "cuda/errors.hpp"
 #include "cuda/gpu.hpp"
+#include "cuda/helper_process.hpp"
 #include "cuda/reader_protocol.hpp"
 
 namespace sw::cuda {

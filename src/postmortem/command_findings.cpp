@@ -17,8 +17,10 @@ std::string signal_name(int number) {
 }
 
 std::string advice_for_signal(int number) {
-  if (number == SIGKILL) return "Usually the host ran out of memory, or a scheduler's limit was reached; see dmesg and the job's log.";
-  if (number == SIGBUS) return "Usually /dev/shm or a mapped file ran out of room; give the data loader more shared memory.";
+  if (number == SIGKILL)
+    return "Usually the host ran out of memory, or a scheduler's limit was reached; see dmesg and the job's log.";
+  if (number == SIGBUS)
+    return "Usually /dev/shm or a mapped file ran out of room; give the data loader more shared memory.";
   if (number == SIGSEGV || number == SIGABRT || number == SIGILL || number == SIGFPE) {
     return "Native code crashed; with PYTHONFAULTHANDLER=1 the report shows the line of Python that called it.";
   }
@@ -40,8 +42,10 @@ void describe_exit(Json& lost, const ExitStatus& exit, std::string_view tracebac
     lost["advice"] = advice_for_signal(exit.signal);
     return;
   }
-  lost["message"] = fmt::format("the trainer exited with code {}{}", exit.code, traceback.empty() ? "" : " after " + gist_of(traceback));
-  lost["advice"] = traceback.empty() ? "Read the trainer's own output for the reason." : "Read the traceback from its last line up.";
+  lost["message"] = fmt::format("the trainer exited with code {}{}", exit.code,
+                                traceback.empty() ? "" : " after " + gist_of(traceback));
+  lost["advice"] =
+      traceback.empty() ? "Read the trainer's own output for the reason." : "Read the traceback from its last line up.";
 }
 
 bool has_finding(const Json& findings, std::string_view code) {
@@ -50,21 +54,25 @@ bool has_finding(const Json& findings, std::string_view code) {
 
 void explain_exit(Json& report, const ExitStatus& exit, const std::string& traceback) {
   Json& findings = report["findings"];
-  if (!has_finding(findings, "lost")) findings.push_back(encode(Finding{.code = "lost", .evidence = {{"last_values", std::vector<Details>()}}}));
+  if (!has_finding(findings, "lost"))
+    findings.push_back(encode(Finding{.code = "lost", .evidence = {{"last_values", std::vector<Details>()}}}));
   for (Json& lost : findings) {
     if (lost["code"] != "lost") continue;
-    const bool said_why = lost["rank"].is_number() && !report["ranks"][lost["rank"].get<std::size_t>()]["message"].is_null();
+    const bool said_why =
+        lost["rank"].is_number() && !report["ranks"][lost["rank"].get<std::size_t>()]["message"].is_null();
     if (!said_why && report["ranks"].size() <= 1) describe_exit(lost, exit, traceback);
     if (!said_why && report["ranks"].size() > 1) {
       if (lost["rank"].is_null()) describe_exit(lost, exit, traceback);
-      if (!lost["rank"].is_null()) lost["advice"] = "The launcher's output names the signal or the exit code of each rank.";
+      if (!lost["rank"].is_null())
+        lost["advice"] = "The launcher's output names the signal or the exit code of each rank.";
     }
     lost["exit_code"] = exit.code;
     lost["signal"] = exit.signal == 0 ? Json() : Json(signal_name(exit.signal));
     if (!lost.contains("traceback") && !traceback.empty()) lost["traceback"] = traceback;
   }
   if (tells_of_no_memory(traceback) && !has_finding(findings, "out_of_memory")) {
-    findings.push_back(encode(out_of_memory_finding(traceback.substr(traceback.rfind('\n', traceback.size() - 2) + 1), {}, {}, {})));
+    findings.push_back(
+        encode(out_of_memory_finding(traceback.substr(traceback.rfind('\n', traceback.size() - 2) + 1), {}, {}, {})));
   }
 }
 
@@ -80,13 +88,15 @@ void add_command_findings(Json& report, const ExitStatus& exit, const Json& scan
   const bool poisoned = report["device_poisoned"] == true;
   if (!poisoned && report["status"] != "failed" && report["status"] != "lost") return;
   const Json failures = poisoned ? report["error"]["failures"] : Json::array();
-  const auto poisoning = std::ranges::find_if(failures, [](const Json& one) { return one.value("device_poisoned", false); });
+  const auto poisoning =
+      std::ranges::find_if(failures, [](const Json& one) { return one.value("device_poisoned", false); });
   for (Json finding : scanned.value("asserts", Json::array())) {
     if (poisoning != failures.end()) finding.update({{"rank", (*poisoning)["rank"]}, {"step", (*poisoning)["step"]}});
     report["findings"].push_back(std::move(finding));
   }
   // After a failure has stopped the run, the trainer's end is its effect.
-  const auto reason = report["stop"].is_object() ? from_name<StopReason>(report["stop"].value("reason", "")) : std::nullopt;
+  const auto reason =
+      report["stop"].is_object() ? from_name<StopReason>(report["stop"].value("reason", "")) : std::nullopt;
   if (!reason || !is_failure(*reason)) explain_exit(report, exit, scanned.value("traceback", ""));
   sort_findings(report["findings"]);
 }

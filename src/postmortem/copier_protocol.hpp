@@ -8,12 +8,12 @@ namespace sw {
 
 struct CopyRequest {
   enum class Task : std::uint8_t {
-    reserve,       // make a context on `gpu`
-    take_chunks,   // keep the descriptors that come with this
-    map,           // read the remains from the descriptor that comes with this, and map their segments
-    scan,          // look for indices that are out of bounds in note `item`
-    take_output,   // write to the descriptor that comes with this
-    copy,          // tensor `item` of `snapshot` goes to `offset` of the output
+    reserve,      // make a context on `gpu`
+    take_chunks,  // keep the descriptors that come with this
+    map,          // read the remains from the descriptor that comes with this, and map their segments
+    scan,         // look for indices that are out of bounds in note `item`
+    take_output,  // write to the descriptor that comes with this
+    copy,         // tensor `item` of `snapshot` goes to `offset` of the output
   };
 
   Task task = Task::reserve;

@@ -40,13 +40,13 @@ Finding hardware_finding(const cuda::GpuEvent& event, std::optional<int> rank, s
 }
 
 bool tells_of_no_memory(std::string_view error) {
-  constexpr std::array signs{"OutOfMemoryError", "RESOURCE_EXHAUSTED", "CUDA out of memory", "CUDA error: out of memory",
-                             "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"};
+  constexpr std::array signs{"OutOfMemoryError",          "RESOURCE_EXHAUSTED",       "CUDA out of memory",
+                             "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"};
   return std::ranges::any_of(signs, [&](const char* sign) { return error.find(sign) != std::string_view::npos; });
 }
 
-Finding out_of_memory_finding(std::string_view error, const std::optional<cuda::MemoryUse>& use, std::optional<int> rank,
-                              std::optional<std::int64_t> step) {
+Finding out_of_memory_finding(std::string_view error, const std::optional<cuda::MemoryUse>& use,
+                              std::optional<int> rank, std::optional<std::int64_t> step) {
   constexpr double gibibyte = 1 << 30;
   Finding finding{"out_of_memory",
                   "the GPU ran out of memory",

@@ -20,7 +20,7 @@ Finding hardware_finding(const cuda::GpuEvent& event, std::optional<int> rank, s
 /// True for the words in which PyTorch, JAX, CuPy and CUDA say that the GPU's memory has run out.
 bool tells_of_no_memory(std::string_view error);
 
-Finding out_of_memory_finding(std::string_view error, const std::optional<cuda::MemoryUse>& use, std::optional<int> rank,
-                              std::optional<std::int64_t> step);
+Finding out_of_memory_finding(std::string_view error, const std::optional<cuda::MemoryUse>& use,
+                              std::optional<int> rank, std::optional<std::int64_t> step);
 
 }  // namespace sw

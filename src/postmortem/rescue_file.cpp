@@ -74,7 +74,8 @@ Checked<std::vector<RescueFile::Place>> RescueFile::lay_out(const Snapshot& snap
     }
   }
   // The format allows no padding, so the widest elements come first to keep all of them aligned.
-  std::ranges::stable_sort(places_, std::greater(), [&](const Place& one) { return layout[one.tensor].region.bytes_each; });
+  std::ranges::stable_sort(places_, std::greater(),
+                           [&](const Place& one) { return layout[one.tensor].region.bytes_each; });
   for (Place& place : places_) {
     place.offset = std::exchange(data_bytes_, data_bytes_ + layout[place.tensor].region.dense_bytes());
   }

@@ -13,7 +13,8 @@ std::optional<Seconds> StallWatch::overdue(Instant now) const {
   constexpr double shortest_learned = 10;
   constexpr double times_the_longest_gap = 10;
   if (!last_progress_ || (learned() && batches_ < batches_to_learn_from)) return std::nullopt;
-  const double limit = limit_seconds_.value_or(std::max(shortest_learned, times_the_longest_gap * longest_gap_.count()));
+  const double limit =
+      limit_seconds_.value_or(std::max(shortest_learned, times_the_longest_gap * longest_gap_.count()));
   const Seconds idle = now - *last_progress_;
   return idle.count() > limit ? std::optional(idle) : std::nullopt;
 }
@@ -22,7 +23,8 @@ Finding stall_finding(std::span<const StalledRank> ranks, Seconds idle, bool lea
   // In a collective, the GPUs of all the others wait for the rank whose host has not got there.
   const StalledRank& behind = *std::ranges::min_element(
       ranks, {}, [](const StalledRank& one) { return std::tuple(one.waits, one.gpu_busy, one.completed_step); });
-  const std::string since = behind.completed_step ? fmt::format("after step {}", *behind.completed_step) : "before its first step";
+  const std::string since =
+      behind.completed_step ? fmt::format("after step {}", *behind.completed_step) : "before its first step";
   return {std::string(name_of(StopReason::stall)),
           fmt::format("no progress for {:.1f} s: rank {}'s {} {}", idle.count(), behind.rank,
                       behind.gpu_busy ? "GPU stopped finishing its work" : "host stopped posting", since),

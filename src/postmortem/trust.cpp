@@ -12,7 +12,8 @@ Verdict judge(const Testimony& testimony) {
   if (!hardware.empty()) return {Trust::suspect, "the GPU reported " + hardware};
   if (cuda != 0 && cuda != assert_failed) {
     const Cause cause = cuda::execution_cause(cuda, "", true);
-    return {Trust::suspect, fmt::format("before {}, a kernel may have written where it should not", *cause.find<std::string>("name"))};
+    return {Trust::suspect,
+            fmt::format("before {}, a kernel may have written where it should not", *cause.find<std::string>("name"))};
   }
   if (!non_finite.empty()) return {Trust::suspect, non_finite + " holds a NaN or an infinity"};
   if (before.settled < snapshot) return {Trust::unknown, "the GPU had not reached the call of guard"};

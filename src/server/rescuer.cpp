@@ -16,7 +16,9 @@ void Rescuer::expect_remains() {
   const std::scoped_lock lock(mutex_);
   ledger_.with([&](Report& report) {
     for (const auto& [rank, guarded] : guarded_) {
-      report.rescues.try_emplace(rank, Rescue{.reason = "the trainer has handed over no GPU memory: it ended first, or its model is not on a GPU"});
+      report.rescues.try_emplace(
+          rank,
+          Rescue{.reason = "the trainer has handed over no GPU memory: it ended first, or its model is not on a GPU"});
     }
   });
 }
@@ -50,11 +52,13 @@ Rescue Rescuer::perform(int rank, Copier& copier, std::vector<Fd> passed) {
   if (const auto mapped = autopsy->map(); !mapped) return {.reason = autopsy->explain(mapped.error())};
 
   const std::vector<Finding> findings = autopsy->name_bad_indices(rank);
-  ledger_.with([&](Report& report) { report.findings.insert(report.findings.end(), findings.begin(), findings.end()); });
+  ledger_.with(
+      [&](Report& report) { report.findings.insert(report.findings.end(), findings.begin(), findings.end()); });
   std::ignore = ledger_.save(Durability::visible);  // `changed_` tries again, and reports a failure
   autopsy->tell_trainer(Marks::Progress::mapped);
 
-  auto rescue = file.and_then([&](RescueFile& into) { return autopsy->rescue(into, [&] { return gpus_.harm_to(rank); }); });
+  auto rescue =
+      file.and_then([&](RescueFile& into) { return autopsy->rescue(into, [&] { return gpus_.harm_to(rank); }); });
   if (!rescue) return {.reason = autopsy->explain(rescue.error())};
   rescue->file = name;
   rescue->seconds = Seconds(steady_now() - start).count();

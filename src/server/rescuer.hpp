@@ -12,7 +12,8 @@ namespace sw {
 class Rescuer {
  public:
   /// `changed` has the report saved. It is called on a rescue's thread.
-  Rescuer(Ledger& ledger, GpuWatch& gpus, std::filesystem::path run_dir, Seconds patience, std::function<void()> changed)
+  Rescuer(Ledger& ledger, GpuWatch& gpus, std::filesystem::path run_dir, Seconds patience,
+          std::function<void()> changed)
       : ledger_(ledger), gpus_(gpus), run_dir_(std::move(run_dir)), patience_(patience), changed_(std::move(changed)) {}
 
   /// With a GPU, the copier's context is made on it now.

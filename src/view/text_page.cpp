@@ -36,7 +36,9 @@ Lines list(const Json& items, const std::function<void(const Json&, Lines&)>& de
   return lines;
 }
 
-void TextPage::line(std::string_view label, std::string_view content) { text_ += fmt::format("  {:<9}{}\n", label, content); }
+void TextPage::line(std::string_view label, std::string_view content) {
+  text_ += fmt::format("  {:<9}{}\n", label, content);
+}
 
 void TextPage::lines(std::string_view label, const Lines& contents) {
   for (const std::string& content : contents) line(std::exchange(label, ""), content);

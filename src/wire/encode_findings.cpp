@@ -7,7 +7,8 @@ namespace {
 
 /// The lower, the likelier it is to be the cause.
 std::ptrdiff_t standing_of(const Json& finding) {
-  constexpr auto order = std::to_array<std::string_view>({"hardware", "index_out_of_bounds", "out_of_memory", "device_assert", "stall", "lost", "non_finite"});
+  constexpr auto order = std::to_array<std::string_view>(
+      {"hardware", "index_out_of_bounds", "out_of_memory", "device_assert", "stall", "lost", "non_finite"});
   const bool harmless = finding.value("recovered", false) || finding.value("ecc", "") == "corrected" ||
                         finding.value("probably", "hardware") != "hardware";
   if (harmless) return std::ssize(order);
@@ -17,16 +18,18 @@ std::ptrdiff_t standing_of(const Json& finding) {
 }
 
 Json encode_rescue(int rank, const Rescue& rescue) {
-  Json json{{"rank", rank}, {"state", name_of(rescue.state)}, {"file", nullptr}, {"step", nullptr}, {"trust", nullptr},
-            {"reason", rescue.reason.empty() ? Json() : Json(rescue.reason)}};
+  Json json{{"rank", rank},     {"state", name_of(rescue.state)},
+            {"file", nullptr},  {"step", nullptr},
+            {"trust", nullptr}, {"reason", rescue.reason.empty() ? Json() : Json(rescue.reason)}};
   if (rescue.state != RescueState::saved) return json;
-  json.update({{"file", rescue.file},
-               {"step", rescue.step},
-               {"trust", name_of(rescue.trust)},
-               {"bytes", rescue.bytes},
-               {"seconds", rescue.seconds},
-               {"may_be_ahead", rescue.has_buffers ? Json::array({"buffers such as batch-norm statistics"}) : Json::array()},
-               {"not_saved", Json::array({"the data loader's position", "the scheduler", "the loss scaler", "random state"})}});
+  json.update(
+      {{"file", rescue.file},
+       {"step", rescue.step},
+       {"trust", name_of(rescue.trust)},
+       {"bytes", rescue.bytes},
+       {"seconds", rescue.seconds},
+       {"may_be_ahead", rescue.has_buffers ? Json::array({"buffers such as batch-norm statistics"}) : Json::array()},
+       {"not_saved", Json::array({"the data loader's position", "the scheduler", "the loss scaler", "random state"})}});
   return json;
 }
 

@@ -117,7 +117,8 @@ STANDIN_API standinHostView(void** view, Address address) {
 STANDIN_API standinDetachHostViews() {
   const std::scoped_lock lock(state().mutex);
   for (const auto& [address, one] : state().memory) {
-    if (one.file >= 0) std::ignore = ::mmap(one.bytes, one.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, one.file, 0);
+    if (one.file >= 0)
+      std::ignore = ::mmap(one.bytes, one.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, one.file, 0);
   }
   return success;
 }
@@ -186,7 +187,8 @@ STANDIN_API cuPointerGetAttributes(unsigned count, const int* attributes, void**
   for (unsigned i = 0; i < count && found; ++i) {
     if (attributes[i] == pointer_device_ordinal) *static_cast<int*>(answers[i]) = 0;
     if (attributes[i] == pointer_buffer_id) *static_cast<std::uint64_t*>(answers[i]) = found->second.id;
-    if (attributes[i] == pointer_pool && found->second.kind == Allocation::Kind::pooled) *static_cast<void**>(answers[i]) = &state();
+    if (attributes[i] == pointer_pool && found->second.kind == Allocation::Kind::pooled)
+      *static_cast<void**>(answers[i]) = &state();
   }
   return success;
 }
@@ -208,7 +210,8 @@ STANDIN_API cuMemHostGetDevicePointer_v2(Address* address, void* memory, unsigne
 
 STANDIN_API cuIpcGetMemHandle(sw::IpcHandle* handle, Address address) {
   const auto found = find(address);
-  if (context_status() != success || !found || found->second.file < 0 || found->second.kind != Allocation::Kind::plain) return invalid_value;
+  if (context_status() != success || !found || found->second.file < 0 || found->second.kind != Allocation::Kind::plain)
+    return invalid_value;
   write_handle(handle, found->second.file);
   return success;
 }
