@@ -45,6 +45,7 @@ class DenseReader {
   __device__ DenseReader(const void* row, const Own<float>& own)
       : row_(row), own_(own), next_above_(own.score == INFINITY ? NAN : nextafterf(own.score, INFINITY)) {}
 
+  // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a row fit 32 bits
   __device__ Partial<float> read(int classes, int lane, int lanes) {
     constexpr int size = Chunk<dtype>::size;
     constexpr int in_flight = 4;
@@ -68,6 +69,7 @@ class DenseReader {
     add_classes(partial_, row_, dtype, 1, head + chunks * size + lane, classes, lanes, own_);
     return partial_;
   }
+  // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
 
  private:
   /// A thread meets its chunks in rising order, so only a strictly higher score moves the argmax.

@@ -102,7 +102,7 @@ std::vector<Chart> make_charts(const Traces& traces, Window window, std::size_t 
     if (has_steps && split == system_split) {
       add(ChartGroup::system, metric, "step", std::move(steps));
     } else if (apart) {
-      add(ChartGroup::batches, split + "/" + metric, split + " step", std::move(steps));
+      add(ChartGroup::batches, fmt::format("{}/{}", split, metric), split + " step", std::move(steps));
     } else if (has_steps) {
       add(ChartGroup::metrics, metric, "step", std::move(steps));
     }
