@@ -131,7 +131,9 @@ asio::awaitable<void> Session::write_replies() {
   while (reading_ || !outbox_->settled()) {
     const std::string bytes = outbox_->take();
     if (bytes.empty()) {
-      co_await wait_for_bell(write_bell_, 1h);
+      // An answer that depends on a lost node may never come, and a peer that has closed both ways is owed none.
+      if (!reading_ && wait_ready(socket_.native_handle(), POLLHUP, steady_now())) break;
+      co_await wait_for_bell(write_bell_, reading_ ? 1h : std::chrono::seconds(1));
     } else {
       co_await asio::async_write(socket_, asio::buffer(bytes), no_throw);  // a peer that has gone just misses it
     }
