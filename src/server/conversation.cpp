@@ -41,7 +41,9 @@ void Conversation::answer_now(const MessageId& id, std::string results) {
 void Conversation::leave(event::RankChange change, const MessageId& id) {
   if (ring_) seat_->cursors = ring_->cursors();
   seat_ = nullptr;
-  std::exchange(run_, nullptr)->leave(rank_, std::move(change), ticket(id));
+  // Even without an `id`: whatever is answered after this must find the report on disk, and carry its failures.
+  auto done = std::make_shared<Ticket>(Ticket{peer_.outbox, peer_.outbox->reserve(id), id.value_or("")});
+  std::exchange(run_, nullptr)->leave(rank_, std::move(change), std::move(done));
 }
 
 bool Conversation::backed_up() const { return peer_.outbox->congested() || (run_ && run_->bus().full()); }

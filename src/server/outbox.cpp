@@ -4,7 +4,7 @@
 
 namespace sw {
 
-Outbox::Place Outbox::reserve(std::string id) {
+Outbox::Place Outbox::reserve(std::optional<std::string> id) {
   const std::scoped_lock lock(mutex_);
   replies_.push_back({.id = std::move(id)});
   return first_place_ + replies_.size() - 1;
@@ -13,8 +13,10 @@ Outbox::Place Outbox::reserve(std::string id) {
 void Outbox::answer(Place place, std::string results) {
   const std::scoped_lock lock(mutex_);
   Reply& reply = replies_.at(place - first_place_);
-  reply.text = std::move(results);
-  reply.error = std::exchange(undelivered_, {});
+  if (reply.id) {
+    reply.text = std::move(results);
+    reply.error = std::exchange(undelivered_, {});
+  }
   reply.complete = true;
   release_complete();
 }

@@ -17,8 +17,8 @@ class Outbox {
   /// `wake` says that `take` has something new. It is called on any thread.
   explicit Outbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
-  /// Keeps a place in the order for an `ok`.
-  Place reserve(std::string id);
+  /// Keeps a place in the order for an `ok`. Without an `id` nothing is sent, but later replies still wait for it.
+  Place reserve(std::optional<std::string> id);
 
   /// Completes that `ok`, with the failures noted since the one before.
   void answer(Place place, std::string results);

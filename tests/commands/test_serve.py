@@ -88,3 +88,15 @@ def test_the_shipped_configurations(work, name, code):
         work.stepwatch("run", "--config", ROOT / f"configs/{name}.jsonc", "--", "stepwatch", "post", "lines").returncode
         == code
     )
+
+
+def test_post_returns_only_when_the_run_that_it_ends_has_its_report(work, sidecar):
+    for name in map(str, range(10)):
+        lines = [
+            {"type": "hello", "run": name, "metrics": ["accuracy"]},
+            {"type": "batch", "split": "valid", "tensors": {"logits": [[2, 1], [0, 1]], "target": [0, 7]}},
+            {"type": "end"},
+        ]
+        done = work.stepwatch("post", "--socket", sidecar.socket, stdin="\n".join(map(json.dumps, lines)))
+        assert work.report(name)["status"] == "finished"
+        assert json.loads(done.stdout)["error"]["failures"][0]["cause"]["code"] == "index_out_of_bounds"
