@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
-import re
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from stepwatch import _lightning_loaders
 from stepwatch._lightning_base import pl
+from stepwatch._lightning_loaders import SplitLoaders, split_of
+from stepwatch._lightning_numbers import LoggedNumbers
+from stepwatch._positions import Position, loaded_checkpoints
 from stepwatch._session import SessionOwner
 from stepwatch._state import layers_of
 
-_PREFIXES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|eval", "test": "test"}
 
-
-def _rows_in(batch: Any) -> int | None:
-    if isinstance(batch, torch.Tensor):
-        return len(batch) if batch.dim() else None
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    return next(filter(None, map(_rows_in, parts)), None)
-
-
-def _split_of(stage: str, dataloader: int) -> str:
-    return stage if dataloader == 0 else f"test/{stage}-{dataloader}"
+def _position_in(checkpoint: Mapping[str, Any]) -> Position:
+    """Its "epoch" is one higher if it was saved after the fit, so the count of epochs begun is taken."""
+    progress = checkpoint.get("loops", {}).get("fit_loop", {}).get("epoch_progress", {})
+    return Position(checkpoint.get("global_step"), progress.get("current", {}).get("started") or None)
 
 
 class Callback(SessionOwner, pl.Callback):
@@ -36,26 +32,27 @@ class Callback(SessionOwner, pl.Callback):
 
     __module__ = "stepwatch.lightning"
 
-    _has_logger = False
-    _step = 0
-    _epoch = 0
-    _epoch_is_over = False
-    _returned: defaultdict[str, set[str]]
+    def __init__(self, run: str | None = None, **options: Any) -> None:
+        super().__init__(run, **options)
+        self._has_logger = False
+        self._just_loaded: Position | None = None
+        self._reset()
 
-    def _open(self, trainer: pl.Trainer, *, training: bool) -> None:
-        self._step, self._epoch = trainer.global_step, trainer.current_epoch + 1
-        self._epoch_is_over = False
-        self._returned = defaultdict(set)
-        self._session.open(
-            training=training,
-            step=trainer.global_step,
-            epoch=trainer.current_epoch,
-            rank=trainer.global_rank,
-            world_size=trainer.world_size,
-            config=trainer.lightning_module.hparams or None,
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        """What belongs to one fit holds its loaders and tensors, and is left out."""
+        return {**self.__dict__, "_loaders": {}, "_numbers": LoggedNumbers(self._session, {})}
 
-    def _post(self, split: str, outputs: Any, batch: Any, accumulated: int = 1) -> None:
+    def _reset(self) -> None:
+        self._loaders: dict[str, SplitLoaders] = {}  # of the splits that are open
+        self._numbers = LoggedNumbers(self._session, self._loaders)
+        self._step = 0
+        self._has_trained = self._in_batch = self._epoch_is_over = self._epoch_is_whole = False
+
+    def _defaults(self, trainer: pl.Trainer) -> dict[str, Any]:
+        config = trainer.lightning_module.hparams or None
+        return {"rank": trainer.global_rank, "world_size": trainer.world_size, "config": config}
+
+    def _post(self, trainer: pl.Trainer, split: str, outputs: Any, batch: Any, accumulated: int = 1) -> None:
         named = outputs if isinstance(outputs, Mapping) else {"loss": outputs}
         values = {
             name: value
@@ -65,40 +62,63 @@ class Callback(SessionOwner, pl.Callback):
         }
         if accumulated > 1 and "loss" in values:
             values["loss"] = values["loss"] * accumulated  # Lightning has divided it
-        weight = values.pop("weight", None if "target" in values else _rows_in(batch))
-        self._returned[split].update(values)
-        self._log(split, values, weight)
-
-    def _log(self, split: str, values: Mapping[str, Any], weight: Any = None) -> None:
-        step, epoch = (self._step, self._epoch) if split == "train" else (None, None)
-        self._session.split(split).log(values, step=step, epoch=epoch, weight=weight)
+        weight = values.pop("weight", None)
+        self._session.log_batch(split, values, weight, batch, self._loaders[split].padded)
+        self._loaders[split].end_batch()
+        if self._has_logger:
+            self._numbers.end_batch(trainer, split, values, batch)
 
     def _log_numbers(self, trainer: pl.Trainer, numbers: Mapping[str, float]) -> None:
-        """What `self.log` gave the Logger. "val_loss" is the valid split's "loss", unless that name is in use."""
-        if self.run is None or trainer.sanity_checking:
-            return
-        split = "valid" if trainer.validating else "test" if trainer.testing else "train"
-        taken = self._returned[split] | self._session.metric_names
-        values = {}
-        for name, value in numbers.items():
-            short = re.sub(f"^({_PREFIXES[split]})[_/](?=.)", "", name)
-            values[name if short in taken or short in numbers else short] = value
-        values = {name: value for name, value in self._session.scalars(values).items() if name not in taken}
-        if values:
-            self._log(split, values)
-        if split == "train":
-            self._end_epoch(trainer)
-
-    def _end(self, trainer: pl.Trainer, stage: str, dataloaders: int = 1) -> None:
-        for dataloader in range(dataloaders):
-            self._session.end(_split_of(stage, dataloader), self._step)
-        if trainer.state.fn == "fit":
-            trainer.should_stop |= self._session.should_stop
+        if self.run is not None and not trainer.sanity_checking:
+            has_epoch_values = self._numbers.store(trainer, numbers)
+            if has_epoch_values and trainer.training:
+                self._end_epoch(trainer)
 
     def _end_epoch(self, trainer: pl.Trainer) -> None:
         if self._epoch_is_over:
             self._epoch_is_over = False
-            self._end(trainer, "train")
+            del self._loaders["train"]
+            self._session.end_epoch(trainer.global_step, whole=self._epoch_is_whole)
+            trainer.should_stop |= self._session.should_stop
+
+    def _weights_position(self, trainer: pl.Trainer) -> Position:
+        """Where the weights are from that a `validate` or a `test` scores, if that is known."""
+        loaded, self._just_loaded = self._just_loaded, None
+        if trainer.ckpt_path is not None:
+            if loaded is None:  # Lightning shows callbacks no checkpoint that holds weights only
+                with contextlib.suppress(Exception):
+                    loaded = _position_in(torch.load(trainer.ckpt_path, "meta", weights_only=True, mmap=True))
+            loaded_checkpoints[trainer.lightning_module] = loaded or Position()
+        epochs: Any = trainer.fit_loop.epoch_progress.current
+        trained = Position(trainer.global_step, epochs.started)
+        step, epoch = loaded_checkpoints.get(trainer.lightning_module, trained)
+        return self._session.position_of(step, epoch) if step else Position()
+
+    def _begin_evaluation(self, trainer: pl.Trainer, stage: str) -> None:
+        if trainer.state.fn != "fit":
+            self._reset()
+            position = self._weights_position(trainer)
+            self._session.open(position.step or 0, **self._defaults(trainer))
+        elif self._has_trained:
+            position = Position(trainer.global_step)  # an update that is still accumulating is not in the weights
+        else:
+            position = self._session.position_of(trainer.global_step, trainer.current_epoch + 1)
+        loaders = {split_of(stage, i): one for i, one in enumerate(_lightning_loaders.of_evaluation(trainer))}
+        self._loaders.update(loaders)
+        self._session.begin_evaluation(loaders, position)
+
+    def _end_evaluation(self, trainer: pl.Trainer) -> None:
+        for split in [split for split in self._loaders if split != "train"]:
+            if (shortfall := self._loaders.pop(split).shortfall) is not None:
+                self._session.mark(split, None, shortfall)
+            self._session.end_evaluation(split)
+        if trainer.state.fn == "fit":
+            trainer.should_stop |= self._session.should_stop
+
+    def on_load_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._just_loaded = _position_in(checkpoint)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         wrapped = trainer.strategy.model
@@ -116,7 +136,10 @@ class Callback(SessionOwner, pl.Callback):
             automatic = loop.automatic_optimization.optim_progress.optimizer.step
             progress = automatic if pl_module.automatic_optimization else loop.manual_optimization.optim_step_progress
             progress.total.ready = progress.total.completed = loop._batches_that_stepped = step
-        self._open(trainer, training=True)
+        self._reset()
+        self._just_loaded = None
+        loaded_checkpoints.pop(pl_module, None)
+        self._session.open_training(step, **self._defaults(trainer))
         self._session.guard(model, optimizer)
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -125,27 +148,48 @@ class Callback(SessionOwner, pl.Callback):
     def on_train_batch_start(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        self._step, self._epoch = trainer.global_step + 1, trainer.current_epoch + 1
+        if not self._has_trained:  # a resumed fit may first go through an epoch's end with no batch
+            self._session.expect_training(trainer.current_epoch + 1, in_middle=batch_idx > 0)
+        if "train" not in self._loaders:
+            self._loaders["train"] = _lightning_loaders.of_training(trainer)
+        self._loaders["train"].begin_batch(batch_idx)
+        self._has_trained = self._in_batch = True
+        self._step = trainer.global_step + 1
+        self._session.begin_step(self._step, trainer.current_epoch + 1)
         self._session.before_forward()
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._post("train", outputs, batch, trainer.accumulate_grad_batches if pl_module.automatic_optimization else 1)
+        self._in_batch = False
+        if trainer.global_step > self._step:  # Lightning counts the updates of each optimizer
+            self._step = trainer.global_step
+            self._session.begin_step(self._step, trainer.current_epoch + 1)
+        accumulated = trainer.accumulate_grad_batches if pl_module.automatic_optimization else 1
+        self._post(trainer, "train", outputs, batch, accumulated)
         trainer.should_stop |= self._session.should_stop
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._epoch_is_over = True
+        self._epoch_is_over = "train" in self._loaders
+        self._epoch_is_whole = trainer.fit_loop.epoch_loop._num_ready_batches_reached() and not self._in_batch
         if not self._has_logger:  # a logger gets the epoch's own values only after this hook
             self._end_epoch(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if "train" in self._loaders and not self._epoch_is_over:  # a hook has raised StopIteration
+            self._epoch_is_over, self._epoch_is_whole = True, False
         self._end_epoch(trainer)
-        self._session.unguard()
+        self._session.end_training()
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if trainer.state.fn != "fit":
-            self._open(trainer, training=False)
+        if not trainer.sanity_checking:
+            self._begin_evaluation(trainer, "valid")
+
+    def on_validation_batch_start(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._loaders[split_of("valid", dataloader_idx)].begin_batch(batch_idx)
 
     def on_validation_batch_end(
         self,
@@ -157,14 +201,19 @@ class Callback(SessionOwner, pl.Callback):
         dataloader_idx: int = 0,
     ) -> None:
         if not trainer.sanity_checking:
-            self._post(_split_of("valid", dataloader_idx), outputs, batch)
+            self._post(trainer, split_of("valid", dataloader_idx), outputs, batch)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not trainer.sanity_checking:
-            self._end(trainer, "valid", len(trainer.num_val_batches))
+            self._end_evaluation(trainer)
 
     def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._open(trainer, training=False)
+        self._begin_evaluation(trainer, "test")
+
+    def on_test_batch_start(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self._loaders[split_of("test", dataloader_idx)].begin_batch(batch_idx)
 
     def on_test_batch_end(
         self,
@@ -175,12 +224,14 @@ class Callback(SessionOwner, pl.Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._post(_split_of("test", dataloader_idx), outputs, batch)
+        self._post(trainer, split_of("test", dataloader_idx), outputs, batch)
 
     def on_test_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._end(trainer, "test", len(trainer.num_test_batches))
+        self._end_evaluation(trainer)
 
     def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException) -> None:
+        if self.run is not None:  # for sys.exit(0), in whichever hook
+            self.run._unfinished = self.run._unfinished or "the Trainer did not come to its end"
         # Lightning is about to move the model off the GPU, so the memory is handed over now.
         self._session.finish(KeyboardInterrupt() if trainer.received_sigterm else exception)
 

@@ -43,13 +43,13 @@ def _predicts_next_token(model: Any) -> bool:
 
 
 class ModelOutputs:
-    """Calls `post(split, values)` for each forward pass for which `current_split` names one."""
+    """Calls `post(split, values, inputs)` for each forward pass for which `current_split` names one."""
 
     def __init__(
         self,
         model: torch.nn.Module,
         current_split: Callable[[], str | None],
-        post: Callable[[str, dict[str, torch.Tensor]], None],
+        post: Callable[[str, dict[str, torch.Tensor], Mapping[str, Any]], None],
         *,
         shift: bool | None,
         compiled: bool,
@@ -83,7 +83,7 @@ class ModelOutputs:
             self._divides = probe.divided
         if (split := self._current_split()) is not None:
             with torch.no_grad():
-                self._post(split, self._values(inputs, outputs))
+                self._post(split, self._values(inputs, outputs), inputs)
 
     def _values(self, inputs: Mapping[str, Any], outputs: Any) -> dict[str, torch.Tensor]:
         target = inputs.get("labels")

@@ -1,4 +1,4 @@
-"""What the callbacks for training frameworks share: the life of their run, its guard, and going on from a rescue."""
+"""What the callbacks for training frameworks share: the life of their run and its splits, its guard, and rescues."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from typing import Any
 
 import torch
 
-from stepwatch import _guard, _init, _rescues
+from stepwatch import _batch_rows, _guard, _init, _native, _rescues, _samplers
 from stepwatch._errors import NoRescue
+from stepwatch._positions import Position, TrainEpochs
+from stepwatch._real_rows import without_padding
 from stepwatch._restore import _TRUSTS, restore
 from stepwatch._run import Run, Split, Values
+from stepwatch._samplers import Padded
 
 
 class Session:
@@ -34,7 +37,11 @@ class Session:
         self._restore_from = restore_from
         self._trust = [trust] if isinstance(trust, str) else list(trust)
         self._run: Run | None = None
-        self._trained = False
+        self._has_position = self._restored = False
+        self._epochs = TrainEpochs()
+        self._unended: set[str] = set()
+        self._evaluations: dict[str, Position] = {}
+        self._ignore_index = -100 if options.get("ignore_index") is None else options["ignore_index"]
 
         listed = self.options["metrics"] or ()
         metrics: list[Mapping[str, Any]] = [{"kind": one} if isinstance(one, str) else one for one in listed]
@@ -51,23 +58,137 @@ class Session:
         """None too once a later `init` has finished it."""
         return self._run if self._run is _init._current else None
 
-    def open(self, *, training: bool, step: int, epoch: int, **defaults: Any) -> Run:
-        """`step` and `epoch` are the last that are over. Training again, or from a checkpoint, is the next attempt."""
-        if self.run is not None and training and (self._trained or step):
+    @property
+    def _open_run(self) -> Run:
+        assert self._run is not None
+        return self._run
+
+    def open_training(self, step: int, **defaults: Any) -> None:
+        """`step` is the last that is over. Training again, or from a checkpoint, is the next attempt."""
+        if self.run is not None and (step or self._has_position):
             self.finish()
             if torch.distributed.is_available() and torch.distributed.is_initialized():
                 torch.distributed.barrier()  # the next attempt begins only when every rank has left this one
-        if (run := self.run) is None:
-            resume = {"step": step, "epoch": epoch} if step else None
-            run = self._run = _init.init(**{"resume": resume, **defaults, **self.options})
-            self._trained = False
-        self._trained |= training
-        return run
+        self.open(step, **defaults)
+        self._has_position = True
+        self._epochs = TrainEpochs()
+        self._begin("train")
+
+    def open(self, step: int, **defaults: Any) -> None:
+        """Does nothing if the run is open."""
+        if self.run is None:
+            self._run = _init.init(**{"resume": {"step": step} if step else None, **defaults, **self.options})
+            self._has_position = step > 0
+            self._unended.clear()
+            self._evaluations.clear()
+
+    def _begin(self, split: str) -> None:
+        self._unended.add(split)
+        self._note_unended()
+
+    def _note_unended(self) -> None:
+        if self._run is not None:
+            what = "training" if "train" in self._unended else f"the evaluation of {min(self._unended, default='')}"
+            self._run._unfinished = f"{what} did not come to its end" if self._unended else None
+
+    def expect_training(self, epoch: int, *, in_middle: bool) -> None:
+        """Says in which of the framework's epochs training goes on, counted from 1."""
+        run = self._open_run
+        completed = run.resumed["epoch"] if run.resumed else 0
+        self._epochs.go_on(epoch, completed, in_middle=in_middle and not self._restored)
+        run.train.start(epoch=self._epochs.of_run(epoch))
+        if in_middle:
+            self.mark("train", None, "the epoch was resumed in its middle")
+
+    def begin_step(self, step: int, epoch: int) -> None:
+        """`epoch` is the framework's, counted from 1."""
+        self._discard_evaluations()
+        self._epochs.begin_step(step, epoch)
+
+    def end_epoch(self, step: int, *, whole: bool) -> None:
+        self._discard_evaluations()
+        if not whole:
+            self.mark("train", None, f"training left the epoch at step {step}, before its last batch")
+        self.values["train"] = self.split("train").end(step=step)
+
+    def end_training(self) -> None:
+        self._discard_evaluations()
+        self._unended.discard("train")
+        self._note_unended()
+        if self.run is not None:
+            self.run._remove_guard()
+
+    def position_of(self, step: int, epoch: int | None) -> Position:
+        """`epoch` is the one that the framework gives for that step. The run's own count goes first."""
+        return Position(step, self._epochs.of_step(step) or (None if self._restored else epoch))
+
+    def begin_evaluation(self, splits: Iterable[str], position: Position) -> None:
+        self._discard_evaluations()
+        for split in splits:
+            self.split(split).start()
+            self._evaluations[split] = position
+            self._begin(split)
+
+    def is_evaluating(self, split: str) -> bool:
+        return self.run is not None and split in self._evaluations
+
+    def end_evaluation(self, split: str) -> None:
+        self.values[split] = self.split(split).end(step=self._evaluations.pop(split).step)
+        self._unended.discard(split)
+        self._note_unended()
+
+    def _discard_evaluations(self) -> None:
+        """One that is open while something else goes on was cut off by an exception."""
+        while self._evaluations:
+            self.split(self._evaluations.popitem()[0]).start()
+
+    def log(self, split: str, values: Mapping[str, Any], weight: Any = None) -> None:
+        step, epoch = self._epochs.position if split == "train" else (None, self._evaluations[split].epoch)
+        self.split(split).log(values, step=step, epoch=epoch, weight=weight)
+
+    def log_sample(self, split: str, values: Mapping[str, Any], step: int | None = None) -> None:
+        """For values of some steps only. They get no epoch value."""
+        if values:
+            step = self._epochs.position.step if step is None and split == "train" else step
+            _native.make_log(self._open_run._connection, split, sampled=True)(values, step=step)
+
+    def log_batch(
+        self,
+        split: str,
+        values: Mapping[str, Any],
+        weight: Any,
+        batch: Any,
+        padded: Padded | None,
+        unread: str | None = None,
+    ) -> None:
+        """Leaves the padding out. Without a `weight` or a target, the batch weighs as many as its rows.
+
+        The tensor `unread` serves only to take the padding out of the loss.
+        """
+        rows = _batch_rows.rows_in(batch)
+        if padded is not None and padded.real == 0:
+            values, weight, rows = {}, None, None
+        elif padded is not None:
+            values, inexact = without_padding(values, batch, padded, self._ignore_index, is_weighted=weight is not None)
+            rows = padded.real or rows
+            for name in inexact:
+                self.mark_padded(split, name)
+        values = {name: value for name, value in values.items() if name != unread}
+        if values or split == "train":  # an empty batch still shows progress, and still raises after poison
+            self.log(split, values, rows if weight is None and "target" not in values else weight)
+
+    def mark(self, split: str, name: str | None, reason: str, *, approximate: bool = False) -> None:
+        self._open_run._connection.mark_incomplete(split, name, reason, approximate)
+
+    def mark_padded(self, split: str, name: str | None) -> None:
+        self.mark(split, name, _samplers.REASON, approximate=True)
 
     def finish(self, error: BaseException | None = None) -> None:
         run, self._run = self.run, None
-        if run is not None:
-            run._end(error, may_raise=error is None)
+        if run is not None and error is None:
+            run.finish()
+        elif run is not None:
+            run._end(error, may_raise=False)
 
     def guard(self, model: torch.nn.Module, optimizer: Any) -> None:
         if self._guard and self.run is not None:
@@ -78,10 +199,6 @@ class Session:
         if self._guard and _guard._current is not None:
             _guard._current._before_forward(())
 
-    def unguard(self) -> None:
-        if self.run is not None:
-            self.run._remove_guard()
-
     def restore(
         self, model: torch.nn.Module, optimizer: Any, rank: int, step: int, catch_up: Callable[[int], None]
     ) -> int:
@@ -89,6 +206,7 @@ class Session:
 
         `catch_up` takes the schedulers through one step. It comes first, since the rescue has its own learning rate.
         """
+        self._restored = False
         if self._restore_from is None:
             return step
         try:
@@ -101,15 +219,12 @@ class Session:
             warnings.simplefilter("ignore")  # PyTorch objects to a scheduler's step without an update
             for skipped in range(step + 1, rescued + 1):
                 catch_up(skipped)
+        self._restored = True
         return restore(self._restore_from, model, optimizer, trust=self._trust, rank=rank)
 
     def split(self, name: str) -> Split:
-        run = self._run
-        assert run is not None
+        run = self._open_run
         return run.train if name == "train" else run.valid if name == "valid" else run.test(name[5:] or None)
-
-    def end(self, split: str, step: int) -> None:
-        self.values[split] = self.split(split).end(step=step)
 
     @property
     def should_stop(self) -> bool:

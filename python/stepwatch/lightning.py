@@ -50,6 +50,10 @@ class Logger(pl.loggers.Logger):
             raise InvalidArgument("the Trainer has a stepwatch Callback already; give the arguments to it alone")
         self.callback = present or self.callback
         self.callback._has_logger = True
+        if (
+            checkpoint := trainer._checkpoint_connector._loaded_checkpoint
+        ):  # it was loaded before the callback was added
+            self.callback.on_load_checkpoint(trainer, model, checkpoint)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """They become the `config` of a run that starts after this call, unless that was given."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from types import FrameType
 from typing import Any
 
 import torch
+from accelerate.state import GradientState  # type: ignore[import-untyped]
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import SchedulerType
 
+from stepwatch import _batch_rows, _samplers
 from stepwatch._model_outputs import ModelOutputs
+from stepwatch._positions import Position, loaded_checkpoints
 from stepwatch._session import SessionOwner
 from stepwatch._state import layers_of
 
@@ -20,9 +23,11 @@ __all__ = ["Callback"]
 
 _TIMINGS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "jit_compilation_time")
 _FOLLOW_A_METRIC = (SchedulerType.REDUCE_ON_PLATEAU.value, "greedy")
+_OF_AN_UPDATE = ("learning_rate", "grad_norm", "num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
+_PASS = "<stepwatch>"  # noted among the variables of an evaluation's loop, so that it lives as long as that call
 
 
-def _trainer_call(method: str) -> Mapping[str, Any] | None:
+def _trainer_call(method: str) -> MutableMapping[str, Any] | None:
     """The variables of the Trainer's method that we are inside. They hold what no callback is told."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -37,6 +42,29 @@ def _split_of(prefix: str) -> str:
     return {"eval": "valid", "test": "test"}.get(prefix, named)
 
 
+def _best_checkpoint(state: TrainerState) -> Position | None:
+    """The step is in its folder's name. `best_global_step` may be that of a better evaluation that was not saved."""
+    step = (state.best_model_checkpoint or "").rpartition("-")[2]
+    if not step.isdigit():
+        return None
+    epoch = next((entry.get("epoch") for entry in state.log_history if entry.get("step") == int(step)), None)
+    return Position(int(step), math.ceil(epoch or 0) or None)
+
+
+class _Pass:
+    """One pass over a loader: an epoch, or an evaluation."""
+
+    def __init__(self, split: str, loader: Any) -> None:
+        self.split, self._loader = split, loader
+        self.padding = _samplers.padding_of(loader)
+        self.batches = self.rows_in_step = 0
+        self.has_loss = self.had_padding = False
+
+    @property
+    def has_run_through(self) -> bool:
+        return getattr(self._loader, "end_of_dataloader", False) or self.batches == _samplers.length_of(self._loader)
+
+
 class Callback(SessionOwner, TrainerCallback):
     """Logs each forward pass of the Trainer's model, guards it, and stops the Trainer when the run stops.
 
@@ -49,9 +77,10 @@ class Callback(SessionOwner, TrainerCallback):
         self._shift = shift
         self._wants_logits = bool(options.get("metrics") or options.get("expect"))
         self._outputs: ModelOutputs | None = None
-        self._step, self._epoch, self._logged_step = 0, 0, 0
-        self._in_step = self._epoch_is_over = False
-        self._with_loss: set[str] = set()
+        self._train: _Pass | None = None  # the epoch that is going on
+        self._evaluation: _Pass | None = None
+        self._epoch, self._logged_step = 0, 0
+        self._in_step = self._epoch_is_over = self._epoch_is_whole = False
 
     def _watch(self, args: TrainingArguments, model: torch.nn.Module) -> None:
         if self._outputs is not None:
@@ -60,46 +89,55 @@ class Callback(SessionOwner, TrainerCallback):
         compiled = args.torch_compile or hasattr(model, "_orig_mod")
         self._outputs = ModelOutputs(layers[-1], self._current_split, self._post, shift=self._shift, compiled=compiled)
 
-    def _open(self, args: TrainingArguments, state: TrainerState, *, training: bool) -> None:
-        if training or self.run is None:
-            self._session.open(
-                training=training,
-                step=state.global_step,
-                epoch=int(state.epoch or 0),
-                rank=args.process_index,
-                world_size=args.world_size,
-                config=args.to_dict(),  # type: ignore[no-untyped-call]
-            )
+    def _defaults(self, args: TrainingArguments) -> dict[str, Any]:
+        config = args.to_dict()  # type: ignore[no-untyped-call]
+        return {"rank": args.process_index, "world_size": args.world_size, "config": config}
 
     def _current_split(self) -> str | None:
         if self._in_step and torch.is_grad_enabled():
             return "train"
+        evaluation = self._current_evaluation()
+        return None if evaluation is None else evaluation.split
+
+    def _current_evaluation(self) -> _Pass | None:
+        """Begins it if it is new. No hook says that one begins, or that an exception has cut one off."""
         call = _trainer_call("evaluation_loop")
         if call is None or self not in call["self"].callback_handler.callbacks:
             return None
-        self._open(call["self"].args, call["self"].state, training=False)
-        return _split_of(call.get("metric_key_prefix", "eval"))
+        if self._evaluation is None or call.get(_PASS) is not self._evaluation:
+            trainer, split = call["self"], _split_of(call.get("metric_key_prefix", "eval"))
+            call[_PASS] = self._begin_evaluation(
+                trainer.args, trainer.state, trainer.model, split, call.get("dataloader")
+            )
+        return self._evaluation
 
-    def _post(self, split: str, values: dict[str, Any]) -> None:
-        if not self._wants_logits:
-            values.pop("logits", None)
-        if isinstance(values.get("loss"), torch.Tensor):
-            self._with_loss.add(split)
-        step, epoch = (self._step, self._epoch) if split == "train" else (None, None)
-        if values or split == "train":  # an empty batch still shows progress, and still raises after poison
-            self._session.split(split).log(values, step=step, epoch=epoch)
+    def _begin_evaluation(
+        self, args: TrainingArguments, state: TrainerState, model: torch.nn.Module, split: str, loader: Any
+    ) -> _Pass:
+        trained = Position(state.global_step, math.ceil(state.epoch or 0) or None)
+        step, epoch = loaded_checkpoints.get(layers_of(model)[-1], trained)
+        position = self._session.position_of(step, epoch) if step else Position()
+        if self.run is None:
+            self._session.open(position.step or 0, **self._defaults(args))
+        self._session.begin_evaluation([split], position)
+        self._evaluation = _Pass(split, loader)
+        return self._evaluation
 
-    def _post_numbers(self, split: str, numbers: Mapping[str, Any]) -> None:
-        """The Trainer's own loss is taken only where the model gave none, as with label smoothing."""
-        values = self._session.scalars(numbers)
-        if split in self._with_loss:
-            values.pop("loss", None)
-        self._post(split, values)
+    def _post(self, split: str, values: dict[str, Any], inputs: Mapping[str, Any]) -> None:
+        current = self._train if split == "train" else self._evaluation
+        if current is None or self.run is None:
+            return
+        # The Trainer reads an update's batches ahead, so its loader may have ended before the update's last one.
+        padded = current.padding(current.batches) if split != "train" or GradientState().sync_gradients else None
+        current.has_loss |= "loss" in values
+        current.had_padding |= padded is not None
+        current.rows_in_step += (padded.real if padded else None) or _batch_rows.rows_in(inputs) or 0
+        self._session.log_batch(split, values, None, inputs, padded, unread=None if self._wants_logits else "logits")
 
     def _end_epoch(self, state: TrainerState, control: TrainerControl) -> None:
         if self._epoch_is_over:
-            self._epoch_is_over = False
-            self._session.end("train", state.global_step)
+            self._epoch_is_over, self._train = False, None
+            self._session.end_epoch(state.global_step, whole=self._epoch_is_whole)
             control.should_training_stop |= self._session.should_stop
 
     def on_init_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -122,10 +160,14 @@ class Callback(SessionOwner, TrainerCallback):
         if step != state.global_step and call is not None:
             # The Trainer's own losses are means over the steps since these.
             call["self"]._globalstep_last_logged = call["self"]._initial_global_step = step
-        self._step = self._logged_step = state.global_step = step
-        self._epoch = int(state.epoch or 0)
+        self._logged_step = state.global_step = step
+        self._train = self._evaluation = None
+        loaded_checkpoints.pop(layers_of(model)[-1], None)
         self._in_step = self._epoch_is_over = False
-        self._open(args, state, training=True)
+        loop = _trainer_call("_inner_training_loop") or {}
+        self._epoch = loop.get("epochs_trained", int(state.epoch or 0))
+        self._session.open_training(step, **self._defaults(args))
+        self._session.expect_training(self._epoch + 1, in_middle=loop.get("steps_trained_in_current_epoch", 0) > 0)
         self._session.guard(model, optimizer)
 
     def on_epoch_begin(
@@ -137,46 +179,96 @@ class Callback(SessionOwner, TrainerCallback):
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self._step, self._in_step = state.global_step + 1, True
+        if self._train is None:  # a resumed epoch has a loader of its own
+            self._train = _Pass("train", (_trainer_call("_run_epoch") or kwargs).get("train_dataloader"))
+        self._in_step, self._train.rows_in_step = True, 0
+        self._session.begin_step(state.global_step + 1, self._epoch)
+
+    def on_substep_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if self._train is not None:
+            self._train.batches += 1
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.on_substep_end(args, state, control)
         self._in_step = False
         control.should_training_stop |= self._session.should_stop
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        if self._train is None:  # it had no batch
+            return
+        was_stopped = control.should_epoch_stop or control.should_training_stop
+        self._epoch_is_whole = not self._in_step and (self._train.has_run_through or not was_stopped)
         self._in_step, self._epoch_is_over = False, True
         if not control.should_log or self._logged_step == state.global_step:  # else that log is still this epoch's
             self._end_epoch(state, control)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        logs = dict(kwargs["logs"])
-        if self.run is None or "loss" not in logs:  # an evaluation's, or the totals at the end
+        if self.run is None or self._train is None or "loss" not in kwargs["logs"]:  # an evaluation's, or the totals
             return
-        if args.fp16 and not math.isfinite(logs.get("grad_norm") or 0):  # an overflow, which the loss scaler expects
-            del logs["grad_norm"]
+        values = self._session.scalars(kwargs["logs"])
+        if args.fp16 and not math.isfinite(values.get("grad_norm", 0)):  # an overflow, which the loss scaler expects
+            del values["grad_norm"]
+        if self._train.has_loss:  # the Trainer's own is taken only where the model gives none, as with label smoothing
+            values.pop("loss", None)
         self._logged_step = state.global_step
-        self._post_numbers("train", logs)
+
+        if args.logging_strategy == "steps" and state.logging_steps == 1:
+            of_update = {name: values.pop(name) for name in _OF_AN_UPDATE if name in values}
+            self._session.log("train", of_update)
+            self._log_of_rows(self._train, values, self._train.rows_in_step or None)
+        else:
+            if args.logging_strategy == "epoch" and not args.logging_first_step and "loss" in values:
+                self._log_of_rows(self._train, {"loss": values.pop("loss")})
+            self._session.log_sample("train", values)
         self._end_epoch(state, control)
+
+    def _log_of_rows(self, current: _Pass, values: Mapping[str, float], weight: int | None = None) -> None:
+        """For the Trainer's own means, which include the padding."""
+        if values:
+            self._session.log(current.split, values, weight)
+            for name in values if current.had_padding else ():
+                self._session.mark_padded(current.split, name)
+
+    def on_prediction_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if (current := self._current_evaluation()) is not None:
+            current.had_padding |= current.padding(current.batches) is not None
+            current.batches += 1
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         metrics = kwargs["metrics"]
         runtime = next((name for name in reversed(metrics) if name.endswith("_runtime")), "eval_runtime")
         prefix = runtime.removesuffix("_runtime")
         named = {name.removeprefix(f"{prefix}_"): value for name, value in metrics.items()}
-        self._open(args, state, training=False)
-        self._post_numbers(_split_of(prefix), {name: value for name, value in named.items() if name not in _TIMINGS})
-        self._session.end(_split_of(prefix), state.global_step)
+        values = self._session.scalars({name: value for name, value in named.items() if name not in _TIMINGS})
+
+        current, split = self._evaluation, _split_of(prefix)
+        if current is None or current.split != split or not self._session.is_evaluating(split):
+            current = self._begin_evaluation(args, state, kwargs["model"], split, None)
+        self._evaluation = None
+        if (loss := values.pop("loss", None)) is not None and not current.has_loss:
+            self._log_of_rows(current, {"loss": loss})
+        if values:  # the Trainer has left the padding out of what `compute_metrics` gets
+            self._session.log(split, values)
+        self._session.end_evaluation(split)
         control.should_training_stop |= self._session.should_stop
 
     def on_predict(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, metrics: Any, **kwargs: Any
     ) -> None:
-        self.on_evaluate(args, state, control, metrics=metrics)
+        self.on_evaluate(args, state, control, metrics=metrics, **kwargs)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        if self._train is not None and not self._epoch_is_over:  # a trial that is pruned ends inside its epoch
+            self._epoch_is_over, self._epoch_is_whole = True, self._train.has_run_through
         self._end_epoch(state, control)
-        self._session.unguard()
+        self._session.end_training()
+        if args.load_best_model_at_end and (best := _best_checkpoint(state)) is not None:
+            loaded_checkpoints[layers_of(kwargs["model"])[-1]] = best

@@ -20,7 +20,7 @@ def lightning_values():
         trainer = fit(model, logger=Logger("fit", metrics=["accuracy"]), max_epochs=2, enable_checkpointing=True)
         trainer.test(model, [loader(3), loader(4)], verbose=False)
     model.by_hand.check("fit", "train", "step", range(1, 7))
-    for split, epochs in {"train": [1, 2], "valid": [1, 2], "test": [1], "test/test-1": [1]}.items():
+    for split, epochs in {"train": [1, 2], "valid": [1, 2], "test": [2], "test/test-1": [2]}.items():
         model.by_hand.check("fit", split, "epoch", epochs)
     stored = stepwatch.read("runs/fit")
     assert stored.epochs("train/epoch_twice") == {1: 2, 2: 4}
@@ -80,13 +80,12 @@ def trainer_values():
             trainer.train()
             trainer.evaluating = "test"
             trainer.predict(texts(3, trainer.classify))
-        trainer.by_hand.batches["test", "epoch", 1] = trainer.by_hand.batches["test", "epoch", 2]
         trainer.by_hand.check(name, "train", "step", range(1, 7))
-        for split, epochs in {"train": [1, 2], "valid": [1, 2], "test": [1]}.items():
+        for split, epochs in {"train": [1, 2], "valid": [1, 2], "test": [2]}.items():
             trainer.by_hand.check(name, split, "epoch", epochs)
         stored = stepwatch.read(f"runs/{name}")
         assert stored.epochs("valid/rows") == {1: 22, 2: 22}
-        assert stored.epochs("train/learning_rate") == pytest.approx({1: 0.01 * 0.9**2, 2: 0.01 * 0.9**5})
+        assert stored.steps("train/learning_rate") == pytest.approx({3: 0.01 * 0.9**2, 6: 0.01 * 0.9**5})
         assert (stored.report["attempt"], stored.report["error"]) == (1, None)
         assert copy.deepcopy(model)(input_ids=texts(1, True)[0]["input_ids"][None].to(model.device)).logits is not None
 
@@ -150,6 +149,8 @@ def test_poison_raises_and_the_next_attempt_ends_where_a_clean_run_does(work, po
     work.python(restore)
     assert (work.report()["attempt"], work.report()["status"]) == (2, "finished")
     assert [step for step, _ in work.series("loss", split="train")] == list(range(1, 10))
+    ends = work.points(split="train", metric="loss", scope="epoch")
+    assert [(end["epoch"], end["step"], end.get("incomplete")) for end in ends] == [(n, 3 * n, None) for n in (1, 2, 3)]
 
 
 def rank_of_both():

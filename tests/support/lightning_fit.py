@@ -55,7 +55,7 @@ class Classifier(lightning.LightningModule):
         return self.step(batch, *[("valid", "epoch", self.current_epoch + 1)] * (not self.trainer.sanity_checking))
 
     def test_step(self, batch, _index, dataloader_idx=0):
-        return self.step(batch, (["test", "test/test-1"][dataloader_idx], "epoch", 1))
+        return self.step(batch, (["test", "test/test-1"][dataloader_idx], "epoch", self.current_epoch))
 
 
 def fit(model, ckpt_path=None, **options):

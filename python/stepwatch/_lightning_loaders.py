@@ -1,0 +1,63 @@
+"""What a Lightning Trainer's data loaders say about padding, and about how many batches a split has."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from stepwatch import _samplers
+from stepwatch._lightning_base import pl
+from stepwatch._samplers import Padded
+
+
+def split_of(stage: str, dataloader: int) -> str:
+    return stage if dataloader == 0 else f"test/{stage}-{dataloader}"
+
+
+class SplitLoaders:
+    """Follows one pass over the loaders that feed one split. Where there are several, a batch has a part of each."""
+
+    def __init__(self, loaders: list[Any], expected: float = math.inf) -> None:
+        self._paddings = [_samplers.padding_of(loader) for loader in loaders]
+        self._expected = expected
+        self._batches = 0
+        self.padded: Padded | None = None
+        """The padding of the batch that is going on."""
+        self.had_padding = False
+
+    def begin_batch(self, index: int) -> None:
+        found = {padding(index) for padding in self._paddings}
+        self.padded = found.pop() if len(found) == 1 else _samplers.SOMEWHERE
+        self.had_padding |= self.padded is not None
+
+    def end_batch(self) -> None:
+        self._batches += 1
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why the pass did not cover the split, if it is known that it did not."""
+        if self._batches < self._expected < math.inf:
+            return f"the evaluation had {self._batches} of its {self._expected} batches"
+        return None
+
+
+def of_training(trainer: pl.Trainer) -> SplitLoaders:
+    combined = trainer.fit_loop._combined_loader
+    assert combined is not None
+    return SplitLoaders(combined.flattened)
+
+
+def of_evaluation(trainer: pl.Trainer) -> list[SplitLoaders]:
+    loop: Any = trainer.fit_loop.epoch_loop.val_loop if trainer.state.fn == "fit" else trainer._evaluation_loop
+    loaders = loop._combined_loader.flattened
+    if not loop._is_sequential:
+        return [SplitLoaders(loaders)]
+    pairs = zip(loaders, loop.max_batches, strict=True)
+    return [SplitLoaders([loader], limit if _has_exact_length(loader) else math.inf) for loader, limit in pairs]
+
+
+def _has_exact_length(loader: Any) -> bool:
+    is_stream = isinstance(getattr(loader, "dataset", None), IterableDataset)
+    return not is_stream and _samplers.length_of(loader) is not None
