@@ -15,12 +15,13 @@ inline constexpr int exit_failed = 81;
 int serve_command(Config config, const ConfigFlags& flags, Starter starter);
 int run_command(const Config& config, const ConfigFlags& flags, const std::vector<std::string>& command,
                 std::optional<double> progress_seconds);
-int post_command(const Config& config, const std::optional<std::string>& file);
+int post_command(const Config& config, const ConfigFlags& flags, const std::optional<std::string>& file);
 int stop_command(const Config& config, const std::string& run);
 int top_command(const Config& config, const std::string& run, std::optional<double> interval);
-int report_command(const std::filesystem::path& run_dir, bool json, const std::optional<std::string>& html, bool check);
+int report_command(const std::filesystem::path& run_dir, std::optional<int> attempt, bool json,
+                   const std::optional<std::string>& html, bool check);
 int export_command(const std::filesystem::path& run_dir, PointFilter filter, ExportFormat format);
-int summary_command(const std::vector<std::string>& run_dirs, bool json);
+int summary_command(const std::vector<std::string>& run_dirs, std::optional<int> attempt, bool json);
 int doctor_command();
 
 /// The options of `serve` that give this configuration again from any folder, other than --dir and --socket.

@@ -93,7 +93,7 @@ class CommandLine {
 
   void add_clients() {
     CLI::App* post = configured("post", "Send JSON lines, wait until they are processed, and print the answers",
-                                [this](const Config& config) { return post_command(config, file_); });
+                                [this](const Config& config) { return post_command(config, flags_, file_); });
     add_socket(post);
     post->add_option("FILE", file_, "The lines to send (default: stdin)");
 
@@ -111,8 +111,8 @@ class CommandLine {
         ->type_name("SECONDS")
         ->check(CLI::Range(0.01, a_day));
 
-    CLI::App* report =
-        command("report", "Print a run's report", [this] { return report_command(run_, json_, file_, check_); });
+    CLI::App* report = command("report", "Print a run's report",
+                               [this] { return report_command(run_, attempt_, json_, file_, check_); });
     report->add_option("RUN_DIR", run_, "The run's folder")->required();
     CLI::Option* as_json = report->add_flag("--json", json_, "Print it as JSON");
     report->add_option("--html", file_, "Write it as one page, with the curves; - is stdout")
@@ -121,18 +121,25 @@ class CommandLine {
     report->add_flag("--check", check_, "Exit 80 for poison, and 81 for any other failure or a lost run");
 
     CLI::App* summary = command("summary", "Print the last, best, lowest and highest value of each series",
-                                [this] { return summary_command(runs_, json_); });
+                                [this] { return summary_command(runs_, attempt_, json_); });
     summary->add_option("RUN_DIR", runs_, "A run's folder; several are shown side by side")->required();
     summary->add_flag("--json", json_, "Print it as JSON");
 
     CLI::App* exporter = command("export", "Print every point of a run", [this] {
-      return export_command(run_, {split_, metric_, from_name<Scope>(scope_)}, *from_name<ExportFormat>(format_));
+      return export_command(run_, {split_, metric_, from_name<Scope>(scope_), attempt_},
+                            *from_name<ExportFormat>(format_));
     });
     exporter->add_option("RUN_DIR", run_, "The run's folder")->required();
     exporter->add_option("--format", format_, "csv (the default) or jsonl")->check(CLI::IsMember({"csv", "jsonl"}));
     exporter->add_option("--split", split_, "Only this split's points");
     exporter->add_option("--metric", metric_, "Only the points of this metric or scalar");
     exporter->add_option("--scope", scope_, "Only step or only epoch points")->check(CLI::IsMember({"step", "epoch"}));
+
+    for (CLI::App* reader : {report, summary, exporter}) {
+      reader->add_option("--attempt", attempt_, "Show the run as it was when this attempt ended")
+          ->type_name("N")
+          ->check(CLI::Range(1, INT32_MAX));
+    }
   }
 
   CLI::App app_{"A metrics sidecar for training loops.", "stepwatch"};
@@ -142,6 +149,7 @@ class CommandLine {
   std::vector<std::string> trainer_;
   std::optional<std::string> file_;
   std::optional<double> seconds_;
+  std::optional<int> attempt_;
   std::string run_;
   std::vector<std::string> runs_;
   std::optional<std::string> split_;

@@ -12,6 +12,7 @@
 #include "store/node_folders.hpp"
 #include "store/report_file.hpp"
 #include "store/run_lock.hpp"
+#include "wire/config_file.hpp"
 #include "wire/lines.hpp"
 
 namespace sw {
@@ -71,12 +72,21 @@ Checked<void> send_input(int input, int socket) {
 
 }  // namespace
 
-int post_command(const Config& config, const std::optional<std::string>& file) {
+int post_command(const Config& config, const ConfigFlags& flags, const std::optional<std::string>& file) {
   const bool from_file = file && *file != "-";
   const Fd input(from_file ? ::open(file->c_str(), O_RDONLY | O_CLOEXEC) : ::dup(STDIN_FILENO));
   if (!input) return complain(fail_system("opening " + file.value_or("stdin"), errno).value().message, exit_usage);
   const auto socket = connect_to_sidecar(config);
   if (!socket) return no_sidecar(socket.error());
+
+  if (const auto own = flags.file ? flags.file : environment("STEPWATCH_CONFIG")) {
+    const auto line = read_config_file(own).and_then([](message::Configure&& read) {
+      read.diagnostics = environment("STEPWATCH_DIAGNOSTICS");
+      return configure_line(read);
+    });
+    if (!line) return complain(line.error().message, exit_usage);
+    std::ignore = send_all(socket->get(), *line + '\n', Instant::max());
+  }
 
   // Sent from a thread, so that answers are read meanwhile and neither side's buffer fills.
   Checked<void> sent;

@@ -28,18 +28,23 @@ int write_output(std::string_view text, const std::string& file = "-") {
   return complain(fmt::format("{} cannot be written: {}", file == "-" ? "stdout" : file, written.error().message));
 }
 
+/// Asking for an attempt that there never was is wrong usage.
+int cannot_read(const Cause& cause) {
+  return complain(cause.message, cause.code == Code::out_of_range ? exit_usage : exit_trouble);
+}
+
 }  // namespace
 
 int not_a_run(const std::filesystem::path& run_dir, const char* file) {
   return complain(fmt::format("{} is not a run's folder: it has no {}", run_dir.string(), file), exit_usage);
 }
 
-int report_command(const std::filesystem::path& run_dir, bool json, const std::optional<std::string>& html,
-                   bool check) {
+int report_command(const std::filesystem::path& run_dir, std::optional<int> attempt, bool json,
+                   const std::optional<std::string>& html, bool check) {
   if (folders_with(run_dir, report_file).empty()) return not_a_run(run_dir, report_file);
-  auto report = read_merged_report(run_dir);
-  if (!report) return complain(report.error().message);
-  const int code = html ? write_output(report_page(*report, run_dir), *html)
+  auto report = read_merged_report(run_dir, attempt);
+  if (!report) return cannot_read(report.error());
+  const int code = html ? write_output(report_page(*report, run_dir, attempt), *html)
                         : write_output(json ? dump(*report, 2) + '\n' : report_text(*report, run_dir));
   if (code != 0 || !check) return code;
   if ((*report)["device_poisoned"] == true) return exit_poisoned;
@@ -47,13 +52,13 @@ int report_command(const std::filesystem::path& run_dir, bool json, const std::o
   return status == "failed" || status == "lost" || !(*report)["error"].is_null() ? exit_failed : 0;
 }
 
-int summary_command(const std::vector<std::string>& run_dirs, bool json) {
+int summary_command(const std::vector<std::string>& run_dirs, std::optional<int> attempt, bool json) {
   Json runs = Json::array();
   for (const std::string& dir : run_dirs) {
     if (folders_with(dir, database_file).empty()) return not_a_run(dir, database_file);
-    auto series = summarise(dir);
-    if (!series) return complain(series.error().message);
-    const auto read = read_merged_report(dir);
+    const auto summary = summarise(dir, attempt);
+    if (!summary) return cannot_read(summary.error());
+    const auto read = read_merged_report(dir, attempt);
     if (!read) complain(read.error().message);
     // The values are worth showing even if the report is gone or damaged, but not if a newer release wrote it.
     if (!read && read.error().code == Code::invalid_operation) return exit_trouble;
@@ -61,8 +66,8 @@ int summary_command(const std::vector<std::string>& run_dirs, bool json) {
     runs.push_back({{"run", report.value("run", dir)},
                     {"dir", dir},
                     {"attempt", report.value("attempt", Json())},
-                    {"status", report.value("status", "unknown")},
-                    {"series", std::move(*series)}});
+                    {"status", report.value("status", "unknown")}});
+    runs.back().update(*summary);
   }
   return write_output(json ? dump({{"runs", runs}}, 2) + '\n' : summary_text(runs));
 }
@@ -75,7 +80,7 @@ int export_command(const std::filesystem::path& run_dir, PointFilter filter, Exp
     filter.split = *split;
   }
   const auto exported = export_points(run_dir, filter, format, stdout);
-  return exported ? 0 : complain(exported.error().message);
+  return exported ? 0 : cannot_read(exported.error());
 }
 
 }  // namespace sw

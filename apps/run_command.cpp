@@ -13,6 +13,7 @@
 #include "stderr_tap.hpp"
 #include "store/attempt.hpp"
 #include "store/report_file.hpp"
+#include "store/unnamed_runs.hpp"
 #include "view/progress_text.hpp"
 #include "view/report_text.hpp"
 #include "wire/encode.hpp"
@@ -117,6 +118,12 @@ int run_command(const Config& config, const ConfigFlags& flags, const std::vecto
   std::filesystem::create_directories(config.dir, error);
   if (error)
     return complain(fmt::format("the folder {} is not writable: {}", config.dir.string(), error.message()), exit_usage);
+  // The command's clients send these to the sidecar, and must not undo a flag.
+
+  if (flags.diagnostics) ::setenv("STEPWATCH_DIAGNOSTICS", flags.diagnostics->c_str(), 1);
+  if (const auto file = flags.file ? flags.file : environment("STEPWATCH_CONFIG"))
+    ::setenv("STEPWATCH_CONFIG", std::filesystem::absolute(*file).c_str(), 1);
+
   StderrTap tap;
   auto sidecar = ChildSidecar::start(config, flags, tap.for_sidecar());
   if (!sidecar) {
@@ -129,9 +136,11 @@ int run_command(const Config& config, const ConfigFlags& flags, const std::vecto
   auto runs = sidecar->finish(ending.status.code);
   ending.scanned = tap.finish();
   if (runs.empty()) {
-    const auto written = write_report_of_silence(config.dir / config.run_name, config.run_name);
+    const auto name = config.run_name ? *config.run_name : make_run_folder(config.dir, dated_name(wall_now()));
+    const auto written =
+        name.and_then([&](const std::string& run) { return write_report_of_silence(config.dir / run, run); });
     if (!written) return complain(written.error().message, ending.status.code);
-    runs.push_back(config.dir / config.run_name);
+    runs.push_back(config.dir / *name);
   }
 
   int code = ending.status.code;

@@ -53,6 +53,8 @@ struct Options {
   std::int64_t ring_mb = 64;
   double timeout_seconds = 330;
   std::int64_t spill_mb = 1024;
+  std::optional<std::int64_t> resume_step;   // the last train step that the checkpoint holds
+  std::optional<std::int64_t> resume_epoch;  // the last epoch that it holds completely; give either or both
 };
 
 /// A named number or tensor. The name, and the tensor's shape and strides, must last until `log` returns.
@@ -68,12 +70,14 @@ struct LogOptions {
   std::optional<std::int64_t> step;
   std::optional<std::int64_t> epoch;
   std::optional<double> weight;
-  void* stream = nullptr;  // the cudaStream_t or CUstream in which the GPU tensors are made
+  void* stream = nullptr;      // the cudaStream_t or CUstream in which the GPU tensors are made
+  bool at_train_step = false;  // for a result of `valid` or `test`: without a `step`, it stands at the train step
 };
 
 struct EndOptions {
   std::optional<std::int64_t> step;
   std::optional<std::vector<int>> ranks;
+  std::optional<bool> names_by_epoch;  // true if the loop names its checkpoints by epoch, and not by step
 };
 
 struct Values {
@@ -89,6 +93,10 @@ struct Values {
   bool should_save = false;
   std::vector<std::int64_t> obsolete_epochs;
   std::optional<std::int64_t> best_epoch;
+
+  std::int64_t step = 0;  // the train step at which the end stands; name checkpoints by it
+  std::vector<std::int64_t> obsolete_steps;
+  std::optional<std::int64_t> best_step;
 
   /// NaN for a value that is undefined or missing, so that trouble in the sidecar does not end the loop.
   [[nodiscard]] double at(const std::string& name) const;
@@ -107,8 +115,9 @@ class Split {
     log(std::span(values), options, call);
   }
 
-  /// Optional: says how many items the epoch has, for progress and the time left.
-  void start(std::int64_t items) const;
+  /// Optional: begins the split, or begins it again, and says how many items it has. If another number comes, its
+  /// values are marked incomplete.
+  void start(std::optional<std::int64_t> items = {}, std::optional<std::int64_t> epoch = {}) const;
 
   /// Waits for the GPU, the sidecar and the other ranks, up to the run's timeout, and starts the split afresh.
   Values end(const EndOptions& options = {}) const;  // NOLINT(modernize-use-nodiscard): ending is reason enough

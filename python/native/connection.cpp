@@ -1,6 +1,9 @@
 #include "connection.hpp"
 
 #include <nanobind/stl/string.h>
+#include <sys/wait.h>
+#include <cstdlib>
+#include <thread>
 
 namespace sw::python {
 namespace {
@@ -38,7 +41,29 @@ void Connection::return_borrowed() {
   }
 }
 
+void Connection::keep_rows(const std::string& split, std::optional<std::int64_t> rows) {
+  if (rows) rows_kept_[split] = std::max<std::int64_t>(*rows, 0);
+  if (!rows) rows_kept_.erase(split);
+}
+
+bool Connection::leave_out_padding(Batch& batch) {
+  const auto kept = rows_kept_.find(batch.split);
+  if (kept == rows_kept_.end() || batch.sampled) return true;
+  if (kept->second == 0) return false;
+  const auto mark = [&](const std::string& name) {
+    client_->mark_incomplete(batch.split, name, "it includes rows that a sampler repeated as padding", true);
+  };
+  for (const Scalar& scalar : batch.scalars) mark(scalar.name);
+  for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
+    const Tensor& tensor = batch.tensors[i];
+    if (tensor.count() == 1 && i != batch.weight_tensor && !from_name<Role>(tensor.name)) mark(tensor.name);
+  }
+  keep_first_rows(batch, kept->second);
+  return true;
+}
+
 void Connection::log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed) {
+  if (!rows_kept_.empty() && !leave_out_padding(batch)) return;
   const std::uint64_t gpu_work = client_->log(batch, streams);
   if (gpu_work != 0 && !borrowed.empty()) borrowed_.emplace_back(gpu_work, std::move(borrowed));
   return_borrowed();
@@ -54,15 +79,21 @@ auto Connection::while_open(Wait wait) {
   return result;
 }
 
-void Connection::start_split(const std::string& split, std::optional<std::int64_t> items) {
+void Connection::start_split(const std::string& split, std::optional<std::int64_t> items,
+                             std::optional<std::int64_t> epoch) {
   require_open();
-  if (const auto started = client_->start_split(split, items); !started)
+  if (const auto started = client_->start_split(split, items, epoch); !started)
     raise("InvalidArgument", started.error().message);
 }
 
 std::string Connection::end_split(const std::string& split, std::optional<std::int64_t> step,
-                                  const std::optional<std::vector<int>>& ranks) {
-  return or_raise(while_open([&] { return client_->end_split(split, step, ranks, check_signals); }));
+                                  const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch) {
+  return or_raise(while_open([&] { return client_->end_split(split, step, ranks, names_by_epoch, check_signals); }));
+}
+
+bool Connection::resume_at(std::int64_t step) {
+  return client_->active() && !client_->poisoned() &&
+         without_gil([&] { return client_->resume_at(step, check_signals); });
 }
 
 bool Connection::flush() {
@@ -73,10 +104,30 @@ bool Connection::sync_stop() {
   return while_open([&] { return client_->sync_stop(check_signals); });
 }
 
-void Connection::finish(const std::string& outcome, const std::optional<std::string>& message, bool may_raise) {
-  without_gil([&] { client_->finish(outcome, message, check_signals); });
+void Connection::finish(const std::string& outcome, const std::optional<std::string>& message, bool left_early,
+                        bool may_raise) {
+  without_gil([&] { client_->finish(outcome, message, left_early, check_signals); });
   return_borrowed();
   if (may_raise && !raised_) raise_if_poisoned();
+}
+
+void Connection::finish_at_exit(const std::string& outcome, int relay, double relay_seconds) {
+  struct Pending {
+    std::shared_ptr<Client> client;
+    std::string outcome;
+    int relay;
+    Seconds relay_time;
+  };
+  const auto finish = [](int code, void* argument) {
+    const auto& [client, outcome_of_0, relay_id, relay_time] = *static_cast<Pending*>(argument);
+    if ((code & 0xFF) != 0) return client->finish("failed", fmt::format("the process exited with {}", code & 0xFF));
+    client->finish(outcome_of_0, std::nullopt, true);
+    const Instant deadline = after(steady_now(), relay_time);
+    while (relay_id != 0 && ::waitpid(relay_id, nullptr, WNOHANG) == 0 && steady_now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+  };
+  ::on_exit(finish, new Pending{client_, outcome, relay, Seconds(relay_seconds)});
 }
 
 }  // namespace sw::python

@@ -39,14 +39,23 @@ class Connection {
   /// `borrowed` is kept until the GPU has read it.
   void log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed);
 
-  void start_split(const std::string& split, std::optional<std::int64_t> items);
+  void start_split(const std::string& split, std::optional<std::int64_t> items, std::optional<std::int64_t> epoch);
+  bool resume_at(std::int64_t step);
+
+  /// Until it is called without `rows`, the split's batches keep only so many. The rest are a sampler's padding.
+  void keep_rows(const std::string& split, std::optional<std::int64_t> rows);
+
   std::string end_split(const std::string& split, std::optional<std::int64_t> step,
-                        const std::optional<std::vector<int>>& ranks);
+                        const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch);
   bool flush();
   bool sync_stop();
 
   /// Raises DevicePoisoned only if `may_raise`, and only if no call has yet.
-  void finish(const std::string& outcome, const std::optional<std::string>& message, bool may_raise);
+  void finish(const std::string& outcome, const std::optional<std::string>& message, bool left_early, bool may_raise);
+
+  /// Finishes the rank when the process exits, since only then is its exit code known. With 0 it has `outcome`, and the
+  /// process waits for `relay` unless that is 0.
+  void finish_at_exit(const std::string& outcome, int relay, double relay_seconds);
 
   /// Raises DevicePoisoned after poison, and Error once the run has finished.
   void require_open();
@@ -58,8 +67,12 @@ class Connection {
   void raise_if_poisoned();
   void return_borrowed();
 
+  /// False if nothing is left of the batch.
+  bool leave_out_padding(Batch& batch);
+
   std::shared_ptr<Client> client_;
   std::deque<std::pair<std::uint64_t, std::vector<nb::object>>> borrowed_;
+  std::map<std::string, std::int64_t> rows_kept_;  // by split
   bool raised_ = false;
 };
 

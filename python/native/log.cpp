@@ -1,6 +1,8 @@
 #include "log.hpp"
 
+#include <forward_list>
 #include "core/split.hpp"
+#include "core/text.hpp"
 #include "values.hpp"
 
 namespace sw::python {
@@ -10,13 +12,16 @@ struct Logger {
   nb::object owner;
   Connection* connection;
   std::optional<std::string> split;
+  bool sampled;
 };
 
 using Item = std::pair<std::string_view, nb::handle>;
 
 struct Call {
   std::vector<Item> items;
-  nb::object mapping;  // owns the items that came in a mapping
+  nb::object mapping;              // owns the items that came in a mapping
+  std::vector<nb::object> nested;  // the same for mappings within it
+  std::forward_list<std::string> joined_names;
   std::optional<std::int64_t> step;
   std::optional<std::int64_t> epoch;
   nb::handle weight = Py_None;
@@ -40,19 +45,38 @@ std::optional<std::int64_t> counter_of(std::string_view name, nb::handle value) 
   return counter;
 }
 
+nb::object as_dict(nb::handle mapping) {
+  return PyDict_CheckExact(mapping.ptr()) ? nb::borrow(mapping)
+                                          : nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
+}
+
+/// `None` is left out, and the values of a mapping are named `OUTER/INNER`.
+void add_item(Call& call, std::string_view name, nb::handle value, int depth = 0) {
+  if (value.is_none()) return;
+  if ((Py_TYPE(value.ptr())->tp_flags & (Py_TPFLAGS_MAPPING | Py_TPFLAGS_DICT_SUBCLASS)) == 0)
+    return void(call.items.emplace_back(name, value));
+  if (depth == limits::nesting) {
+    throw nb::type_error(fmt::format("{} holds mappings more than {} deep", excerpt(name), limits::nesting).c_str());
+  }
+  const auto members = nb::borrow<nb::dict>(call.nested.emplace_back(as_dict(value)));
+  for (const auto [key, member] : members) {
+    add_item(call, call.joined_names.emplace_front(fmt::format("{}/{}", name, text_of(nb::str(key)))), member,
+             depth + 1);
+  }
+}
+
 void read_mapping(Call& call, nb::handle values) {
   if (PyDict_Check(values.ptr()) == 0 && !nb::hasattr(values, "keys")) {
     throw nb::type_error(
         fmt::format("log takes a mapping of names to values, not {}", nb::inst_name(values).c_str()).c_str());
   }
-  call.mapping = PyDict_CheckExact(values.ptr()) ? nb::borrow(values)
-                                                 : nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(values);
+  call.mapping = as_dict(values);
   call.items.reserve(nb::len(call.mapping));
   for (const auto [name, value] : nb::borrow<nb::dict>(call.mapping)) {
     if (!nb::isinstance<nb::str>(name)) {
       throw nb::type_error(fmt::format("a value's name must be text, not {}", nb::inst_name(name).c_str()).c_str());
     }
-    call.items.emplace_back(text_of(name), value);
+    add_item(call, text_of(name), value);
   }
 }
 
@@ -76,7 +100,7 @@ Call read_arguments(PyObject* const* arguments, Py_ssize_t positional, PyObject*
     } else if (std::ranges::count(std::span(call.items).first(from_mapping), name, &Item::first) > 0) {
       throw nb::type_error(fmt::format("log got two values for {}", name).c_str());
     } else {
-      call.items.emplace_back(name, value);
+      add_item(call, name, value);
     }
   }
   return call;
@@ -114,8 +138,13 @@ Site caller() {
 /// One split's share of a call.
 class Posting {
  public:
-  Posting(const Call& call, std::string split)
-      : batch_{.split = std::move(split), .epoch = call.epoch, .step = call.step, .call = caller()} {
+  Posting(const Logger& logger, const Call& call, std::string split)
+      : batch_{.split = std::move(split),
+               .epoch = call.epoch,
+               .step = call.step,
+               .call = caller(),
+               .at_train_step = !logger.split,
+               .sampled = logger.sampled} {
     batch_.tensors.swap(spare_tensors());
     batch_.scalars.reserve(call.items.size());
     if (!call.weight.is_none()) taker_.take_weight(call.weight);
@@ -147,7 +176,7 @@ class Posting {
 void log(const Logger& logger, const Call& call) {
   logger.connection->require_open();
   if (logger.split) {
-    Posting posting(call, *logger.split);
+    Posting posting(logger, call, *logger.split);
     for (const auto& [name, value] : call.items) posting.take(name, value);
     posting.prepare();
     return posting.post(*logger.connection);
@@ -156,9 +185,11 @@ void log(const Logger& logger, const Call& call) {
   std::map<std::string, Posting> postings;
   for (const auto& [qualified, value] : call.items) {
     const auto [split, name] = split_of_name(qualified);
-    postings.try_emplace(split, call, split).first->second.take(name, value);
+    postings.try_emplace(split, logger, call, split).first->second.take(name, value);
   }
   for (auto& [split, posting] : postings) posting.prepare();
+  // `train` goes first, so that the others stand at its step.
+  if (auto train = postings.extract(std::string(train_split))) train.mapped().post(*logger.connection);
   for (auto& [split, posting] : postings) posting.post(*logger.connection);
 }
 
@@ -178,13 +209,13 @@ PyObject* call_log(PyObject* self, PyObject* const* arguments, Py_ssize_t positi
 
 }  // namespace
 
-nb::object make_log(nb::object connection, std::optional<std::string> split) {
+nb::object make_log(nb::object connection, std::optional<std::string> split, bool sampled) {
   static PyMethodDef definition{"log", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&call_log)),
                                 METH_FASTCALL | METH_KEYWORDS,
                                 "log(values=None, /, *, step=None, epoch=None, weight=None, **named)\n--\n\n"
                                 "Posts one batch of numbers and tensors. It never waits for the GPU or the sidecar."};
   auto* held = nb::cast<Connection*>(connection);
-  const nb::capsule logger(new Logger{std::move(connection), held, std::move(split)},
+  const nb::capsule logger(new Logger{std::move(connection), held, std::move(split), sampled},
                            [](void* one) noexcept { delete static_cast<Logger*>(one); });
   return nb::steal(PyCFunction_New(&definition, logger.ptr()));
 }

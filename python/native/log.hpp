@@ -6,6 +6,6 @@
 namespace sw::python {
 
 /// `log` for one split. Without a split, it takes each value's split from its name.
-nb::object make_log(nb::object connection, std::optional<std::string> split);
+nb::object make_log(nb::object connection, std::optional<std::string> split, bool sampled);
 
 }  // namespace sw::python

@@ -16,7 +16,8 @@ using sw::python::Connection;
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread may hold a run while the interpreter exits
   module.attr("version") = SW_VERSION;
-  module.def("make_log", &sw::python::make_log, nb::arg("connection"), nb::arg("split").none());
+  module.def("make_log", &sw::python::make_log, nb::arg("connection"), nb::arg("split").none(),
+             nb::arg("sampled") = false);
   module.def("parse_split", [](const std::string& text) {
     auto split = sw::parse_split(text);
     if (!split) sw::python::raise("InvalidArgument", split.error().message);
@@ -42,11 +43,30 @@ NB_MODULE(_native, module) {
           },
           nb::arg("hello"), nb::arg("dir").none(), nb::arg("executable").none(), nb::arg("ring_mb"), nb::arg("timeout"),
           nb::arg("relays"), nb::arg("spill_mb"))
-      .def("start_split", &Connection::start_split, nb::arg("split"), nb::arg("items").none())
-      .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none())
+      .def("start_split", &Connection::start_split, nb::arg("split"), nb::arg("items").none(), nb::arg("epoch").none())
+      .def("resume_at", &Connection::resume_at, nb::arg("step"))
+      .def("keep_rows", &Connection::keep_rows, nb::arg("split"), nb::arg("rows").none())
+      .def(
+          "mark_incomplete",
+          [](const Connection& self, const std::string& split, const std::optional<std::string>& name,
+             const std::string& reason,
+             bool approximate) { self.client().mark_incomplete(split, name, reason, approximate); },
+          nb::arg("split"), nb::arg("name").none(), nb::arg("reason"), nb::arg("approximate"))
+      .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none(),
+           nb::arg("names_by_epoch").none())
       .def("flush", &Connection::flush)
       .def("sync_stop", &Connection::sync_stop)
-      .def("finish", &Connection::finish, nb::arg("outcome"), nb::arg("message").none(), nb::arg("may_raise"))
+      .def("finish", &Connection::finish, nb::arg("outcome"), nb::arg("message").none(), nb::arg("left_early"),
+           nb::arg("may_raise"))
+      .def("finish_at_exit", &Connection::finish_at_exit, nb::arg("outcome"), nb::arg("relay"),
+           nb::arg("relay_seconds"))
+      .def_prop_ro("active", [](const Connection& self) { return self.client().active(); })
+      .def_prop_ro("poisoned", [](const Connection& self) { return self.client().poisoned(); })
+      .def_prop_ro("resumed",
+                   [](const Connection& self) {
+                     const auto at = self.client().resumed();
+                     return at ? std::optional(std::pair(at->step, at->epoch)) : std::nullopt;
+                   })
       .def("error", [](const Connection& self) { return self.client().error(); })
       .def_prop_ro("should_stop", [](const Connection& self) { return self.client().should_stop(); })
       .def_prop_ro("relay_wanted",

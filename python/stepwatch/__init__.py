@@ -6,7 +6,8 @@ from stepwatch._init import init
 from stepwatch._native import version as __version__
 from stepwatch._read import StoredRun, read
 from stepwatch._restore import restore
-from stepwatch._run import Run, Split, Values
+from stepwatch._run import Run, Split
+from stepwatch._values import Values
 
 __all__ = [
     "DevicePoisoned",

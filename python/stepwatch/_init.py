@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stepwatch import _json, _native, _nodes
+from stepwatch import _exit, _json, _native, _nodes
 from stepwatch._executable import EXECUTABLE
 from stepwatch._run import Run
 
 _current: Run | None = None
-
-
-def _interactive() -> bool:
-    ipython = sys.modules.get("IPython")
-    return hasattr(sys, "ps1") or bool(sys.flags.interactive) or bool(ipython and ipython.get_ipython())
-
-
-def _uncaught_exception() -> BaseException | None:
-    """Python keeps it for post-mortem debugging. At a prompt it is only the last mistake that was typed."""
-    return None if _interactive() else getattr(sys, "last_value", None)
+_program: _exit.Program | None = None
+_restored: tuple[weakref.ref[Any], int] | None = None
+"""The model that `restore` has loaded while no run could take it, and its step."""
 
 
 def _finish_at_exit() -> None:
-    if _current is not None:
-        _current._end(_uncaught_exception(), may_raise=False)
-        _nodes.await_relay()
+    if _current is not None and _program is not None:
+        _program.end_at_exit(_current)
+
+
+def go_on_from(model: Any, step: int) -> None:
+    """Puts the open run at that step if it has not trained yet, and else the next one, as long as the model lives."""
+    global _restored
+    taken = _current is not None and _current._connection.resume_at(step)
+    _restored = None if taken else (weakref.ref(model), step)
 
 
 def _listed(value: Any) -> Any:
@@ -47,6 +46,7 @@ def init(
     stop_on: Iterable[str] | None = None,
     early_stopping: Mapping[str, Any] | None = None,
     keep: Mapping[str, Any] | None = None,
+    reduce: Mapping[str, str] | None = None,
     stall_seconds: float | None = None,
     config: Any = None,
     signal: bool | None = None,
@@ -61,10 +61,12 @@ def init(
     If there is none, it starts one. A run that this process started earlier is finished first.
     docs/python.md describes each argument.
     """
-    global _current
-    if _current is not None:
-        _current._end(None, may_raise=False)
+    global _current, _program, _restored
+    if _current is not None and _program is not None:
+        _current._end(None, may_raise=False, left_early=_program.has_raised())
         _nodes.await_relay()
+    if resume is None and _restored is not None and _restored[0]() is not None:
+        resume = {"step": _restored[1]}
     hello.update(
         run=run,
         metrics=_listed(metrics),
@@ -75,17 +77,19 @@ def init(
         stop_on=_listed(stop_on),
         early_stopping=early_stopping,
         keep=keep,
+        reduce=reduce,
         stall_seconds=stall_seconds,
         config=config if isinstance(config, Mapping) else getattr(config, "__dict__", config),
-        signal=not _interactive() if signal is None else signal,
+        signal=not _exit.interactive() if signal is None else signal,
         resume=resume,
+        job_name=_nodes.agree_on_name() if run is None else None,
     )
     folder = None if dir is None else os.path.abspath(dir)
     connection = _native.Connection(
         _json.dumps(hello), folder, EXECUTABLE, ring_mb, timeout, _nodes.can_relay(), spill_mb
     )
     _nodes.start_relay(connection)
-    _current = Run(connection)
+    _current, _program, _restored = Run(connection), _exit.Program(), None
     # Registered anew, so that it runs before the exit handlers of the libraries that are loaded by now.
     atexit.unregister(_finish_at_exit)
     atexit.register(_finish_at_exit)

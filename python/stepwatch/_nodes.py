@@ -12,7 +12,7 @@ from stepwatch import _json, _native
 if TYPE_CHECKING:
     import subprocess
 
-_DELIVERY_SECONDS = 60
+DELIVERY_SECONDS = 60
 
 _relay: subprocess.Popen[bytes] | None = None
 _awaited = False
@@ -25,6 +25,24 @@ def can_relay() -> bool:
     import importlib.util  # noqa: PLC0415 - slow to import, and most runs never need it
 
     return "torch" in sys.modules or importlib.util.find_spec("torch") is not None
+
+
+def agree_on_name() -> str | None:
+    """For a job on several nodes that its launcher gives no id: a name that all its ranks and restarts get alike."""
+    has_id = os.environ.get("TORCHELASTIC_RUN_ID", "none") != "none" or "SLURM_JOB_ID" in os.environ
+    has_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and can_relay()
+    if has_id or not has_store or os.environ.get("GROUP_WORLD_SIZE", "1") == "1":
+        return None
+    import time  # noqa: PLC0415 - as above
+    from datetime import timedelta  # noqa: PLC0415
+
+    from torch import distributed  # noqa: PLC0415
+
+    store = distributed.TCPStore(
+        os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(seconds=30)
+    )
+    name = f"torchrun-{time.strftime('%Y-%m-%d_%H-%M-%S')}-{os.urandom(3).hex()}"
+    return store.compare_set("stepwatch/name", "", name).decode()
 
 
 def start_relay(connection: _native.Connection) -> None:
@@ -59,6 +77,11 @@ def start_relay(connection: _native.Connection) -> None:
         _awaited = True
 
 
+def awaited_relay() -> int:
+    """Its process id, or 0."""
+    return _relay.pid if _relay is not None and _awaited else 0
+
+
 def await_relay() -> None:
     """Lets the last values cross before this process exits, since the store ends with the job."""
     if _relay is None or not _awaited:
@@ -66,7 +89,7 @@ def await_relay() -> None:
     import subprocess  # noqa: PLC0415 - as above
 
     with contextlib.suppress(subprocess.TimeoutExpired):
-        _relay.wait(_DELIVERY_SECONDS)
+        _relay.wait(DELIVERY_SECONDS)
     let_relay_go()
 
 

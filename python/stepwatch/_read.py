@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -24,23 +25,42 @@ def _lines(*arguments: str) -> Iterator[bytes]:
         raise (InvalidArgument if process.returncode == _EXIT_USAGE else Error)(complaint)
 
 
-class StoredRun:
-    """A run as it is on disk, over all its attempts and nodes. Each call reads it anew. Iterating gives `points()`."""
+class Epochs(dict[int, Any]):
+    """Whole values by epoch. Looking up an epoch that has only an incomplete one gives NaN."""
 
-    def __init__(self, run_dir: str | os.PathLike[str]) -> None:
-        self._dir = os.path.abspath(run_dir)
+    incomplete: dict[int, str]
+    """The reason for each such epoch."""
+
+    def __init__(self) -> None:
+        self.incomplete = {}
+
+    def __missing__(self, epoch: int) -> float:
+        if epoch not in self.incomplete:
+            raise KeyError(epoch)
+        return math.nan
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f" (incomplete: {self.incomplete!r})" if self.incomplete else "")
+
+
+class StoredRun:
+    """A run as it is on disk, over all its nodes. Each call reads it anew. Iterating gives `points()`."""
+
+    def __init__(self, run_dir: str | os.PathLike[str], attempt: int | None = None) -> None:
+        self._dir, self._attempt = os.path.abspath(run_dir), attempt
+        self._which = [self._dir] if attempt is None else [f"--attempt={attempt}", self._dir]
 
     @property
     def report(self) -> dict[str, Any]:
         """What `stepwatch report --json` prints."""
-        report: dict[str, Any] = _json.loads(b"".join(_lines("report", "--json", self._dir)))
+        report: dict[str, Any] = _json.loads(b"".join(_lines("report", "--json", *self._which)))
         return report
 
     def summary(self, scope: Literal["epoch", "step"] = "epoch") -> dict[str, dict[str, Any]]:
         """By "SPLIT/METRIC": the points `last`, `best`, `lowest` and `highest`, with `value`, `epoch` and `step`."""
         if scope not in ("epoch", "step"):
             raise InvalidArgument(f'scope must be "epoch" or "step", not {scope!r}')
-        (run,) = _json.loads(b"".join(_lines("summary", "--json", self._dir)))["runs"]
+        (run,) = _json.loads(b"".join(_lines("summary", "--json", *self._which)))["runs"]
         chosen = {f"{row['split']}/{row['metric']}": row for row in run["series"] if row["scope"] == scope}
         for row in chosen.values():
             for point in filter(None, (row["last"], row["best"], row["lowest"], row["highest"])):
@@ -53,36 +73,59 @@ class StoredRun:
         """The rows of `stepwatch export` that match, one at a time, with NaN and infinity as floats."""
         wanted = {"split": split, "metric": metric, "scope": scope}
         filters = [part for name, value in wanted.items() if value is not None for part in (f"--{name}", value)]
-        for line in _lines("export", "--format=jsonl", *filters, self._dir):
+        for line in _lines("export", "--format=jsonl", *filters, *self._which):
             point = _json.loads(line)
             point["value"] = _json.to_value(point["value"])
             yield point
 
-    def epochs(self, name: str) -> dict[int, Any]:
-        """The values of "SPLIT/METRIC" by epoch."""
-        return self._series(name, "epoch", None)
+    def epochs(self, name: str) -> Epochs:
+        """The whole values of "SPLIT/METRIC" by epoch. Of several in one epoch, the first at its last step."""
+        ends: dict[int, list[dict[str, Any]]] = {}
+        for point in self._series(name, "epoch", None):
+            ends.setdefault(point["epoch"], []).append(point)
+        values = Epochs()
+        for epoch, points in sorted(ends.items()):
+            chosen = max(points, key=lambda point: (point["step"], "incomplete" not in point))
+            if "incomplete" in chosen:
+                values.incomplete[epoch] = chosen["incomplete"]
+            else:
+                values[epoch] = chosen["value"]
+        return values
 
     def steps(self, name: str, rank: int = 0) -> dict[int, Any]:
         """One rank's values of "SPLIT/METRIC" by step."""
-        return self._series(name, "step", rank)
+        points: dict[int, dict[str, Any]] = {}
+        last_step = 0
+        for point in self._series(name, "step", rank):
+            step = point["step"]
+            if step < last_step and points.get(step, point)["epoch"] != point["epoch"]:
+                raise Error(f"{name} has step {step} in several epochs, since its steps start again; use points()")
+            points[step], last_step = point, step
+        return {step: point["value"] for step, point in sorted(points.items())}
 
-    def _series(self, name: str, scope: Literal["epoch", "step"], rank: int | None) -> dict[int, Any]:
+    def _series(self, name: str, scope: Literal["epoch", "step"], rank: int | None) -> Iterator[dict[str, Any]]:
         split, metric = name.split("/", 1) if name.startswith("system/") else _native.split_of_name(name)
-        values = {point[scope]: point["value"] for point in self.points(split, metric, scope) if point["rank"] == rank}
-        if not values:
+        found = False
+        for point in self.points(split, metric, scope):
+            if point["rank"] == rank:
+                found = True
+                yield point
+        if not found:
             owner = "" if rank is None else f" of rank {rank}"
             raise KeyError(f"{name} has no {scope} values{owner}; the run has {', '.join(self.summary(scope))}")
-        return dict(sorted(values.items()))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.points()
 
     def __repr__(self) -> str:
-        return f"stepwatch.read({self._dir!r})"
+        return f"stepwatch.read({self._dir!r}{'' if self._attempt is None else f', attempt={self._attempt}'})"
 
 
-def read(run_dir: str | os.PathLike[str]) -> StoredRun:
-    """Opens a run's folder, such as "runs/digits". Raises `stepwatch.Error` if it is none."""
-    stored = StoredRun(run_dir)
+def read(run_dir: str | os.PathLike[str], attempt: int | None = None) -> StoredRun:
+    """Opens a run's folder, such as "runs/digits", as it is now or as it was when `attempt` ended.
+
+    Raises `stepwatch.Error` if it is none.
+    """
+    stored = StoredRun(run_dir, attempt)
     _ = stored.report
     return stored

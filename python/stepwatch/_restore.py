@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from stepwatch import _native
+from stepwatch import _init, _native
 from stepwatch._errors import InvalidArgument
 
 _TRUSTS = ("clean", "unknown", "suspect", "torn")
@@ -23,7 +23,8 @@ def restore(
     """Loads the run's newest rescue into a PyTorch model and its optimizer, and gives the last step that it includes.
 
     It takes only a `clean` rescue, unless `trust` names more: "unknown", "suspect", "torn", or "any". Without a rescue
-    it raises NoRescue. docs/rescue.md has the rest.
+    it raises NoRescue. The run goes on from that step, whether `init` comes before or after this call.
+    docs/rescue.md has the rest.
     """
     from pathlib import Path  # noqa: PLC0415
 
@@ -41,4 +42,5 @@ def restore(
     rescue = _rescues.find(Path(run_dir), rank, _TRUSTS if "any" in trusted else trusted)
     _load.load(rescue, inner, _state.unwrap_optimizer(optimizer))
     _guard.restored_steps[inner] = rescue.step
+    _init.go_on_from(inner, rescue.step)
     return rescue.step

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import math
+import sys
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from stepwatch import _json, _native, _nodes
+from stepwatch._values import CheckpointNames, Values
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -28,91 +30,43 @@ class Log(Protocol):
     ) -> None: ...
 
 
-class Values(Mapping[str, Any]):
-    """A split's values by name: each a float, a list with one for each class, or None if it is undefined."""
-
-    complete: bool
-    """False if a rank or a batch is missing from any value."""
-
-    incomplete: dict[str, str]
-    """For each such value, the reason. The key "*" stands for all of them."""
-
-    epoch: int | None
-    """The split's epoch that has ended. None if the sidecar did not answer."""
-
-    should_stop: bool
-    """What `run.should_stop` was when the split had ended."""
-
-    should_save: bool
-    """True if `keep` wants a checkpoint of this epoch, or if the sidecar did not answer."""
-
-    obsolete_epochs: list[int]
-    """The epochs whose checkpoints `keep` no longer needs, once this one is saved."""
-
-    best_epoch: int | None
-    """The best so far, by the metric of `keep`."""
-
-    def __init__(self, results: Mapping[str, Any], should_stop: bool = False) -> None:
-        self.epoch = results.get("epoch")
-        self.should_stop = should_stop
-        self.should_save = results.get("should_save", True)
-        self.obsolete_epochs = results.get("obsolete_epochs", [])
-        self.best_epoch = results.get("best_epoch")
-        self._values: dict[str, Any] = _json.to_value(results["values"])
-        self.complete = results["complete"]
-        self.incomplete = results["incomplete"]
-
-    def __getitem__(self, name: str) -> Any:
-        # A name goes missing with the batches that had it, and that must not end the loop with a KeyError.
-        if name not in self and self.incomplete and self._values.keys() <= self.incomplete.keys():
-            return math.nan
-        return self._values[name]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self or "*" in self.incomplete else default
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(self._values) if self.complete else f"{self._values!r} (incomplete: {self.incomplete!r})"
-
-
 class Split:
     """One of `train`, `valid`, `test` and `test/NAME`."""
 
     name: str
     log: Log
 
-    def __init__(self, connection: _native.Connection, name: str) -> None:
+    def __init__(self, connection: _native.Connection, name: str, checkpoint_names: CheckpointNames) -> None:
         self._connection = connection
+        self._checkpoint_names = checkpoint_names
         self.name = _native.parse_split(name)
         self.log = _native.make_log(connection, self.name)
 
-    def start(self, *, items: int | None = None) -> None:
-        """Says how many items this rank will log before `end`, for progress and the time left. It never waits.
+    def start(self, items: int | None = None, *, epoch: int | None = None) -> None:
+        """Begins the split, or begins it again, and says how many items this rank will log. It never waits.
 
         A batch's items are the rows of `target`, or else of its first tensor. A batch of numbers alone is one item.
         """
-        self._connection.start_split(self.name, items)
+        self._connection.start_split(self.name, items, epoch)
+
+    def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
+        """Begins the split and yields the loader's batches. Rows that its sampler repeats as padding do not count."""
+        from stepwatch import _padding  # noqa: PLC0415 - most runs never need it
+
+        return _padding.batches(self, self._connection, loader)
 
     def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
         """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
-        reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))
-        return Values(_json.loads(reply), self._connection.should_stop)
+        names = self._checkpoint_names
+        reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks), names.by_epoch)
+        return Values(_json.loads(reply), self._connection.should_stop, names)
 
 
 class TestSplits(Split):
     """`run.test` is the split `test`, and `run.test("ood")` is `test/ood`."""
 
     def __call__(self, name: str | None = None) -> Split:
-        return self if name is None else Split(self._connection, f"test/{name}")
+        return self if name is None else Split(self._connection, f"test/{name}", self._checkpoint_names)
 
 
 def ending_for(error: BaseException | None) -> tuple[str, str | None]:
@@ -144,9 +98,12 @@ class Run:
     def __init__(self, connection: _native.Connection) -> None:
         self._connection = connection
         self._remove_guard: Callable[[], None] = lambda: None
-        self.train = Split(connection, "train")
-        self.valid = Split(connection, "valid")
-        self.test = TestSplits(connection, "test")
+        self._unfinished: str | None = None  # while it holds a reason, the run cannot end as finished
+        self._handled_at_start = sys.exc_info()[1]
+        names = CheckpointNames()
+        self.train = Split(connection, "train", names)
+        self.valid = Split(connection, "valid", names)
+        self.test = TestSplits(connection, "test", names)
         self.log = _native.make_log(connection, None)
 
     @property
@@ -165,6 +122,12 @@ class Run:
     def attempt(self) -> int:
         """Counts from 1, and rises each time that the run is started again."""
         return self._connection.attempt
+
+    @property
+    def resumed(self) -> dict[str, int] | None:
+        """The `step` and the last whole `epoch` from which this attempt goes on. None without `resume` or `restore`."""
+        at = self._connection.resumed
+        return None if at is None else {"step": at[0], "epoch": at[1]}
 
     @property
     def rank(self) -> int:
@@ -205,15 +168,23 @@ class Run:
         return self._connection.flush()
 
     def finish(self) -> None:
-        """Ends this rank and its open splits. Calling it again does nothing."""
-        self._end(None, may_raise=True)
+        """Ends this rank and its open splits. Calling it again does nothing.
 
-    def _end(self, error: BaseException | None, *, may_raise: bool) -> None:
+        In a `finally` or an `except` block, the exception that is under way is what ended the run.
+        """
+        error = sys.exc_info()[1]
+        if error is self._handled_at_start or isinstance(error, StopIteration | GeneratorExit):
+            error = None
+        self._end(error, may_raise=error is None)
+
+    def _end(self, error: BaseException | None, *, may_raise: bool, left_early: bool = False) -> None:
         self._remove_guard()
         outcome, message = ending_for(error)
+        if outcome == "finished" and self._unfinished:
+            outcome, message = "interrupted", self._unfinished
         if outcome != "finished":
             _nodes.let_relay_go()
-        self._connection.finish(outcome, message, may_raise)
+        self._connection.finish(outcome, message, left_early or error is not None, may_raise)
 
     def __enter__(self) -> Run:
         return self

@@ -16,6 +16,16 @@ using namespace std::chrono_literals;
 constexpr Seconds finish_patience = 10s;
 constexpr Seconds report_patience = 3s;
 
+std::string incomplete_line(const std::string& split, const std::optional<std::string>& name, const std::string& reason,
+                            bool approximate) {
+  const bool fits = name && name->size() <= limits::name_bytes;
+  return dump({{"type", "_incomplete"},
+               {"split", split},
+               {"name", fits ? Json(*name) : Json()},
+               {"reason", reason},
+               {"approximate", approximate}});
+}
+
 }  // namespace
 
 void Client::warn_once(std::atomic<bool>& warned, std::string_view text) const {
@@ -24,7 +34,9 @@ void Client::warn_once(std::atomic<bool>& warned, std::string_view text) const {
 
 bool Client::usable() {
   if (link_.in_forked_child()) {
-    warn_once(warned_of_fork_, "a forked child cannot post to its parent's run, so its calls are ignored");
+    warn_once(warned_of_fork_,
+              "a forked child cannot post to its parent's run, so its calls are ignored, and the values that it logs "
+              "are marked incomplete");
     return false;
   }
   if (link_.gone() && !finished_ && !warned_of_loss_) {
@@ -33,11 +45,62 @@ bool Client::usable() {
   return !link_.gone();
 }
 
+void Client::mark_forked_logs_locked() {
+  constexpr const char* reason = "a forked child logged to it, and a child's calls are not recorded";
+  for (const auto& [split, name] : forked_logs_.take()) {
+    for (const std::string& one : split.empty() ? splits_logged_ : std::set{split}) {
+      poster_.post_line(incomplete_line(one, name, reason, false));
+    }
+  }
+}
+
+void Client::mark_forked_logs() {
+  if (link_.in_forked_child()) return;
+  const std::scoped_lock lock(mutex_);
+  mark_forked_logs_locked();
+}
+
+void Client::mark_incomplete(const std::string& split, const std::optional<std::string>& name,
+                             const std::string& reason, bool approximate) {
+  if (!usable()) return;
+  const std::scoped_lock lock(mutex_);
+  poster_.post_line(incomplete_line(split, name, reason, approximate));
+}
+
+void Client::note_resumed(const Json& ok) {
+  const Json resume = ok.value("resume", Json());
+  if (!resume.is_object()) return;
+  const Position at{resume.value("step", 0L), resume.value("epoch", 0L)};
+  guard_.journal().start_at(at.step);
+  const std::scoped_lock lock(mutex_);
+  end_steps_.start_at(at.step);
+  resumed_ = at;
+}
+
+bool Client::resume_at(std::int64_t step, const Interrupt& interrupt) {
+  const Json ok =
+      parse_object(ask(dump({{"type", "resume"}, {"step", step}}), patience_, interrupt, false).value_or(""));
+  note_resumed(ok);
+  return ok.contains("resume");
+}
+
+std::optional<Position> Client::resumed() {
+  if (link_.in_forked_child()) return resumed_;
+  const std::scoped_lock lock(mutex_);
+  return resumed_;
+}
+
 std::uint64_t Client::log(Batch& batch, std::span<const cuda::Stream> streams) {
-  if (!usable()) return 0;
-  if (batch.split == train_split && batch.step.value_or(0) >= 0 && batch.step < limits::counter)
-    guard_.journal().logged(batch.step);
+  if (!usable()) {
+    if (link_.in_forked_child()) forked_logs_.note(batch);
+    return 0;
+  }
+  const bool trains =
+      batch.split == train_split && !batch.sampled && batch.step.value_or(0) >= 0 && batch.step < limits::counter;
+  if (trains) guard_.journal().logged(batch.step);
   std::unique_lock lock(mutex_);
+  if (trains) end_steps_.note_train_batch(batch.step);
+  mark_forked_logs_locked();
   if (splits_logged_.size() < limits::splits) splits_logged_.insert(batch.split);
   const Poster::Posted posted = poster_.post(batch, streams);
   for (; posted.captured && lanes_announced_ + 1 < poster_.spills().size(); ++lanes_announced_) {
@@ -145,8 +208,12 @@ std::optional<std::string> Client::ask(std::string_view request, Seconds patienc
   return reply;
 }
 
-Result<void> Client::start_split(const std::string& split, std::optional<std::int64_t> items) {
-  const std::string line = dump({{"type", "start_split"}, {"split", split}, {"items", items ? Json(*items) : Json()}});
+Result<void> Client::start_split(const std::string& split, std::optional<std::int64_t> items,
+                                 std::optional<std::int64_t> epoch) {
+  const std::string line = dump({{"type", "start_split"},
+                                 {"split", split},
+                                 {"items", items ? Json(*items) : Json()},
+                                 {"epoch", epoch ? Json(*epoch) : Json()}});
   return decode_line(line).message.map([&](const Message&) {
     if (!usable()) return;
     const std::scoped_lock lock(mutex_);
@@ -155,15 +222,25 @@ Result<void> Client::start_split(const std::string& split, std::optional<std::in
 }
 
 Result<std::string> Client::end_split(const std::string& split, std::optional<std::int64_t> step,
-                                      const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt) {
+                                      const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch,
+                                      const Interrupt& interrupt) {
   Json request{{"type", "end_split"}, {"split", split}};
   if (step) request["step"] = *step;
   if (ranks) request["ranks"] = *ranks;
+  if (names_by_epoch) request["names_by_epoch"] = *names_by_epoch;
+  mark_forked_logs();
   const auto reply = ask(dump(request), patience_, interrupt, false);
-  if (!reply)
-    return dump(
-        {{"values", Json::object()}, {"complete", false}, {"incomplete", {{"*", "the sidecar did not answer"}}}});
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (!link_.in_forked_child()) lock.lock();  // a thread that the child does not have may hold it
+  if (!reply) {
+    return dump({{"values", Json::object()},
+                 {"complete", false},
+                 {"incomplete", {{"*", "the sidecar did not answer"}}},
+                 {"step", step ? *step : end_steps_.guess(split)},
+                 {"should_save", true}});
+  }
   return unless_refused(*reply).map([&](Json&& ok) {
+    if (!step) end_steps_.note_answer(split, ok.value("step", 0L));
     const bool all_ranks = !ranks || std::ssize(*ranks) == identity_.world_size;
     if (all_ranks && ok["should_stop"] == true) agreed_to_stop_ = true;
     return *reply;
@@ -188,14 +265,16 @@ bool Client::sync_stop(const Interrupt& interrupt) {
   return should_stop();
 }
 
-void Client::finish(std::string_view outcome, const std::optional<std::string>& message, const Interrupt& interrupt) {
+void Client::finish(std::string_view outcome, const std::optional<std::string>& message, bool left_early,
+                    const Interrupt& interrupt) {
   constexpr std::size_t longest_message = 16000;
   if (link_.in_forked_child() || finished_.exchange(true)) return;
   // The trainer may have met the error before the watcher has.
   if (cuda::Health::of_process().discover()) link_.probe_gpus();
   guard_.handover().await_mapped();
   guard_.handover().disarm();
-  Json request{{"type", "end"}, {"outcome", outcome}};
+  mark_forked_logs();
+  Json request{{"type", "end"}, {"outcome", outcome}, {"left_early", left_early}};
   if (message) request["message"] = excerpt(*message, longest_message);
   try {
     if (ask(dump(request), finish_patience, interrupt, true)) {

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "client/end_steps.hpp"
+#include "client/forked_logs.hpp"
 #include "client/guard.hpp"
 #include "client/lifeline.hpp"
 #include "client/poster.hpp"
@@ -43,7 +45,7 @@ struct RunIdentity {
 class Client {
  public:
   /// It touches no GPU: the rank may not have chosen its device yet.
-  static Result<std::shared_ptr<Client>> connect(const ClientOptions& options, const Interrupt& interrupt = {});
+  static Result<std::shared_ptr<Client>> connect(const ClientOptions& given, const Interrupt& interrupt = {});
 
   ~Client();
 
@@ -59,18 +61,32 @@ class Client {
   bool gpu_finished(std::uint64_t gpu_work);
 
   /// Never waits.
-  Result<void> start_split(const std::string& split, std::optional<std::int64_t> items);
+  Result<void> start_split(const std::string& split, std::optional<std::int64_t> items,
+                           std::optional<std::int64_t> epoch);
+
+  /// Says that a value of the split's open epoch, or all without a `name`, will not be whole. Never waits.
+  void mark_incomplete(const std::string& split, const std::optional<std::string>& name, const std::string& reason,
+                       bool approximate);
+
+  /// Goes on from that step. False if this rank has trained already, or no sidecar answers.
+  bool resume_at(std::int64_t step, const Interrupt& interrupt = {});
+
+  /// The step and the epochs that were done where the attempt went on; nothing without a `resume`.
+  std::optional<Position> resumed();
 
   /// The results of the `ok`, as JSON. If none comes, they say that the values are incomplete, and why.
   Result<std::string> end_split(const std::string& split, std::optional<std::int64_t> step,
-                                const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt = {});
+                                const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch = {},
+                                const Interrupt& interrupt = {});
 
   /// False unless the sidecar has confirmed that all is on disk.
   bool flush(const Interrupt& interrupt = {});
   bool sync_stop(const Interrupt& interrupt = {});
 
   /// Ends the rank. It returns within seconds whatever state the GPU and the sidecar are in. Later calls do nothing.
-  void finish(std::string_view outcome, const std::optional<std::string>& message, const Interrupt& interrupt = {});
+  /// `left_early` says that its loop may not have got through the splits that are open.
+  void finish(std::string_view outcome, const std::optional<std::string>& message, bool left_early = false,
+              const Interrupt& interrupt = {});
 
   [[nodiscard]] bool should_stop() const {
     return identity_.world_size == 1 ? link_.stop_pushed() : agreed_to_stop_.load();
@@ -97,6 +113,9 @@ class Client {
 
   bool usable();
   bool make_room();
+  void note_resumed(const Json& ok);
+  void mark_forked_logs_locked();
+  void mark_forked_logs();
   std::optional<std::string> await(std::int64_t id, Instant deadline, const Interrupt& interrupt, bool despite_poison);
   std::optional<std::string> ask_over_socket(std::string_view request, Instant deadline, const Interrupt& interrupt);
   std::optional<std::string> ask_through_ring(std::string_view request, Instant deadline, const Interrupt& interrupt,
@@ -121,6 +140,9 @@ class Client {
 
   std::mutex mutex_;  // guards the rest
   Poster poster_;
+  ForkedLogs forked_logs_;
+  EndSteps end_steps_;
+  std::optional<Position> resumed_;
   std::set<std::string> splits_logged_;
   std::size_t lanes_announced_ = 0;
   std::vector<std::int64_t> lane_replies_;  // those that have not been awaited

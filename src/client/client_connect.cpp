@@ -4,6 +4,7 @@
 #include "client/client.hpp"
 #include "client/launcher_environment.hpp"
 #include "client/replies.hpp"
+#include "wire/config_file.hpp"
 #include "wire/decode_metrics.hpp"
 #include "wire/messages.hpp"
 
@@ -30,6 +31,17 @@ Result<Json> hello_for(const ClientOptions& options) {
   if (auto placed = add_launcher(*hello, options.relays); !placed) return pass_on(placed);
   hello->update({{"type", "hello"}, {"protocol", protocol_version}, {"ring", ring_version}});
   return hello;
+}
+
+/// The line that gives the sidecar this job's own configuration. Its `dir` says which sidecar that is.
+Result<std::string> job_configuration(SidecarWanted& sidecar) {
+  auto file = read_config_file(environment("STEPWATCH_CONFIG"));
+  if (!file) return pass_on(file);
+  file->diagnostics = environment("STEPWATCH_DIAGNOSTICS");
+  const Json json = parse_json(file->text, Source::config).value_or(Json());
+  const bool names_dir = json.contains("dir") && json["dir"].is_string();
+  if (names_dir && !sidecar.dir && !environment("STEPWATCH_DIR")) sidecar.dir = json["dir"].get<std::string>();
+  return configure_line(*file);
 }
 
 RunIdentity identity_from(const Json& ok, const message::Hello& hello, const std::filesystem::path& socket) {
@@ -74,7 +86,10 @@ Result<std::shared_ptr<Client>> Client::create(const ClientOptions& options) try
   return refuse(Refusal::unavailable, "{}", error.what());
 }
 
-Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, const Interrupt& interrupt) {
+Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& given, const Interrupt& interrupt) {
+  ClientOptions options = given;
+  const auto configure = job_configuration(options.sidecar);
+  if (!configure) return pass_on(configure);
   auto json = hello_for(options);
   if (!json) return pass_on(json);
   const std::string line = dump(*json);
@@ -87,6 +102,7 @@ Result<std::shared_ptr<Client>> Client::connect(const ClientOptions& options, co
     if (!created) return created;
     Client& client = **created;
     const std::int64_t id = client.link_.expect_reply(Link::Route::socket);
+    client.link_.send(*configure);
     client.link_.send(with_id(line, id), client.poster_.spills().front()->files());
     const auto reply = client.link_.await(id, after(steady_now(), hello_patience), interrupt);
     trouble = client.link_.trouble();
@@ -104,7 +120,7 @@ Result<void> Client::settle_in(const ClientOptions& options, Json& json, const m
   poster_.set_metrics(decode_metrics(Field(&ok["metrics"], "metrics", ignored)));
   const auto socket = std::filesystem::absolute(sidecar_socket(options.sidecar).value_or("."));
   identity_ = identity_from(ok, hello, socket);
-  if (json.contains("resume") && json["resume"].contains("step")) guard_.journal().start_at(hello.resume->step);
+  note_resumed(ok);
   link_.note_welcome();
   link_.watch_gpus([this] { guard_.handover().attend(); });
 

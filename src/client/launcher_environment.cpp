@@ -1,6 +1,10 @@
 #include "client/launcher_environment.hpp"
 
+#include <unistd.h>
+
 #include <charconv>
+#include <map>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <sstream>
@@ -83,12 +87,42 @@ std::optional<Place> find_place(Variables& variables) {
   return place ? place : from_slurm(variables);
 }
 
-std::string job_name() {
+/// Nothing if the launcher gives the job no id.
+std::optional<std::string> job_name() {
   std::string id = environment("TORCHELASTIC_RUN_ID").value_or("none");
   std::ranges::replace_if(id, [](char letter) { return letter == '/' || letter == '\\'; }, '-');
   if (id != "none") return "torchrun-" + id;
   const auto job = environment("SLURM_JOB_ID");
-  return job ? "slurm-" + *job : "torchrun";
+  if (!job) return std::nullopt;
+  const std::string step = environment("SLURM_STEP_ID").value_or("0");
+  return step == "0" || step.starts_with('-') ? "slurm-" + *job : fmt::format("slurm-{}.{}", *job, step);
+}
+
+/// Counts this process's runs without a name, for each job that it is part of.
+int next_ordinal(const std::string& job) {
+  static std::mutex mutex;
+  static std::map<std::string, int> counts;
+  const std::scoped_lock lock(mutex);
+  return ++counts[job];
+}
+
+Json describe_job(bool alone) {
+  const auto text = [](const char* name) { return environment(name).value_or(""); };
+  // Each torchrun makes a folder of its own, with one in it for each start and rank.
+  const std::string torchrun =
+      std::filesystem::path(text("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path().parent_path();
+  std::string slurm = environment("SLURM_JOB_ID") ? text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID") : "";
+  const std::string key = fmt::format("{} {} {} {}", torchrun, text("TORCHELASTIC_RUN_ID"), slurm, text("MASTER_PORT"));
+  // One batch script may run several trainers in turn.
+  if (!slurm.empty() && alone)
+    slurm += fmt::format(" {:x}", std::hash<std::string>()(read_file("/proc/self/cmdline").value_or("")));
+  const auto has_restarted = [&](const char* count) { return !text(count).empty() && text(count) != "0"; };
+  return {{"key", alone ? "" : key},
+          {"lasting_key",
+           slurm.empty() && environment("TORCHELASTIC_RUN_ID") ? torchrun + " " + text("TORCHELASTIC_RUN_ID") : slurm},
+          {"restarted", has_restarted("TORCHELASTIC_RESTART_COUNT") || has_restarted("SLURM_RESTART_COUNT")},
+          {"ordinal", next_ordinal(alone ? "" : key)},
+          {"parent", ::getppid()}};
 }
 
 std::string this_start() {
@@ -98,9 +132,7 @@ std::string this_start() {
   return start;
 }
 
-}  // namespace
-
-Result<void> add_launcher(Json& hello, bool relayed) {
+Result<void> add_place(Json& hello, bool relayed) {
   Variables variables;
   const auto place = find_place(variables);
   if (!place) return variables.outcome();
@@ -121,9 +153,21 @@ Result<void> add_launcher(Json& hello, bool relayed) {
   if (same_world && node.count > 1) {
     launcher.update({{"node", node.index}, {"nodes", node.count}, {"ranks", node.ranks}, {"relayed", relayed}});
   }
-  if (same_world && (node.count > 1 || restarts > 0)) launcher["run_name"] = job_name();
+  const auto name = node.count > 1 ? job_name().value_or("torchrun") : restarts > 0 ? job_name() : std::nullopt;
+  if (same_world && name) launcher["run_name"] = *name;
   hello["launcher"] = std::move(launcher);
   return {};
+}
+
+}  // namespace
+
+Result<void> add_launcher(Json& hello, bool relayed) {
+  const Json agreed = hello["job_name"];
+  hello.erase("job_name");
+  return add_place(hello, relayed).map([&] {
+    if (agreed.is_string() && hello.contains("launcher")) hello["launcher"]["run_name"] = agreed;
+    if (hello["run"].is_null()) hello["job"] = describe_job(hello["world_size"].is_null() || hello["world_size"] == 1);
+  });
 }
 
 Result<int> launcher_rank() {

@@ -5,7 +5,8 @@
 
 namespace sw {
 
-/// Fills in the `rank` and `world_size` that `hello` leaves out, and adds `launcher`. `relayed` says that the caller
+/// Fills in the `rank` and `world_size` that `hello` leaves out, and adds `launcher` and `job`. A `job_name` in it is
+/// one that the nodes have agreed on. `relayed` says that the caller
 /// will start a relay if the job has several nodes.
 Result<void> add_launcher(Json& hello, bool relayed);
 

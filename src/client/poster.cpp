@@ -61,12 +61,12 @@ void Poster::choose_cargo(const Batch& batch) {
     cargo_.add_copy(read.target, batch.tensors[read.target]);
   }
   const bool has_scalars =
-      !batch.scalars.empty() || std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.shape.empty(); });
+      !batch.scalars.empty() || std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.count() == 1; });
   for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
     const Tensor& tensor = batch.tensors[i];
     const bool gives_weight = i == batch.weight_tensor || (has_scalars && !batch.weight && !batch.weight_tensor &&
                                                            tensor.name == name_of(Role::target));
-    if (!tensor.unreadable && !tensor.not_copied && (tensor.shape.empty() || gives_weight)) cargo_.add_copy(i, tensor);
+    if (!tensor.unreadable && !tensor.not_copied && (tensor.count() == 1 || gives_weight)) cargo_.add_copy(i, tensor);
   }
 }
 

@@ -22,6 +22,8 @@ sw::ClientOptions client_options(const Options& options) {
   hello["signal"] = options.signal;
   if (options.rank) hello["rank"] = *options.rank;
   if (options.world_size) hello["world_size"] = *options.world_size;
+  if (options.resume_step) hello["resume"]["step"] = *options.resume_step;
+  if (options.resume_epoch) hello["resume"]["epoch"] = *options.resume_epoch;
   if (!options.name.empty()) hello["run"] = options.name;
   for (const std::string& metric : options.metrics) {
     const bool is_object = metric.find('{') != std::string::npos;
@@ -65,7 +67,8 @@ void Split::log(std::span<const Value> values, const LogOptions& options, std::s
                   .epoch = options.epoch,
                   .step = options.step,
                   .weight = options.weight,
-                  .call = {call.file_name(), static_cast<int>(call.line())}};
+                  .call = {call.file_name(), static_cast<int>(call.line())},
+                  .at_train_step = options.at_train_step};
   for (const Value& value : values) {
     std::visit(sw::Overloaded{[&](double number) { batch.scalars.push_back({std::string(value.name), number}); },
                               [&](const DLTensor& one) { batch.tensors.push_back(sw::from_dlpack(value.name, one)); }},
@@ -75,23 +78,27 @@ void Split::log(std::span<const Value> values, const LogOptions& options, std::s
   state_->throw_if_poisoned();
 }
 
-void Split::start(std::int64_t items) const {
+void Split::start(std::optional<std::int64_t> items, std::optional<std::int64_t> epoch) const {
   state_->require_open();
-  if (const auto started = state_->client->start_split(name_, items); !started) throw Error(started.error().message);
+  if (const auto started = state_->client->start_split(name_, items, epoch); !started)
+    throw Error(started.error().message);
 }
 
 Values Split::end(const EndOptions& options) const {
   state_->require_open();
-  const auto reply = state_->client->end_split(name_, options.step, options.ranks);
+  const auto reply = state_->client->end_split(name_, options.step, options.ranks, options.names_by_epoch);
   state_->throw_if_poisoned();
   const sw::Json results = sw::Json::parse(or_throw(reply));
-  const auto epoch_in = [&](const char* key) { return sw::integer_from_json(results.value(key, sw::Json())); };
+  const auto number_at = [&](const char* key) { return sw::integer_from_json(results.value(key, sw::Json())); };
   Values values{.complete = results.at("complete"),
                 .incomplete = results.at("incomplete"),
-                .epoch = epoch_in("epoch"),
+                .epoch = number_at("epoch"),
                 .should_save = results.value("should_save", false),
                 .obsolete_epochs = results.value("obsolete_epochs", std::vector<std::int64_t>()),
-                .best_epoch = epoch_in("best_epoch")};
+                .best_epoch = number_at("best_epoch"),
+                .step = number_at("step").value_or(0),
+                .obsolete_steps = results.value("obsolete_steps", std::vector<std::int64_t>()),
+                .best_step = number_at("best_step")};
   for (const auto& item : results.at("values").items()) {
     std::visit(sw::Overloaded{[](std::monostate) {}, [&](double number) { values.numbers[item.key()] = number; },
                               [&](const sw::PerClass& classes) { values.per_class[item.key()] = classes; },

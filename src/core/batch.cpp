@@ -7,9 +7,17 @@ namespace sw {
 std::int64_t count_items(const Batch& batch) {
   std::int64_t items = 0;
   for (const Tensor& tensor : batch.tensors) {
-    if (!tensor.shape.empty() && (items == 0 || tensor.name == name_of(Role::target))) items = tensor.shape[0];
+    if (tensor.shape.empty()) continue;
+    if (tensor.name == name_of(Role::target) || (items == 0 && tensor.count() != 1)) items = tensor.shape[0];
   }
   return items;
+}
+
+void keep_first_rows(Batch& batch, std::int64_t rows) {
+  const std::int64_t items = count_items(batch);
+  for (Tensor& tensor : batch.tensors) {
+    if (!tensor.shape.empty() && tensor.shape[0] == items) tensor.shape[0] = std::min(items, rows);
+  }
 }
 
 Checked<void> check_numbers(const Batch& batch) {

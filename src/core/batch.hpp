@@ -1,6 +1,7 @@
 // What a trainer posts for one batch, from whichever source.
 #pragma once
 
+#include "core/position.hpp"
 #include "core/read_plan.hpp"
 #include "core/row.hpp"
 
@@ -28,10 +29,16 @@ struct Batch {
   std::vector<Summary> summaries;
   std::optional<Cause> not_ready;  // the client already knows that its tensors never will be
   Site call;
+  bool at_train_step = false;  // without a `step`, it stands at the train step and not at its split's next
+  bool sampled = false;        // one of a few batches that stand for many, so it has no part in the epoch's values
+  Filing filing;               // set by the sidecar, with `step` and `epoch`
 };
 
-/// The length of the first axis of `target`, or else of the first tensor that has axes. 0 without one.
+/// The length of the first axis of `target`, or else of the first tensor that is no scalar. 0 without one.
 std::int64_t count_items(const Batch& batch);
+
+/// Cuts each tensor that has a row for every item down to the first `rows`.
+void keep_first_rows(Batch& batch, std::int64_t rows);
 
 /// The step, epoch and weight are in range, and there are not too many values.
 Checked<void> check_numbers(const Batch& batch);

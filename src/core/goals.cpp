@@ -10,9 +10,19 @@ namespace sw {
 namespace {
 
 constexpr auto falling = std::to_array<std::string_view>({"loss", "error", "err", "nll", "ppl"});
-constexpr auto rising = std::to_array<std::string_view>({"acc", "auc", "reward", "return", "score"});
-// These measure something about a value, such as `loss_scale` and `reward_std`, and do not go its way.
-constexpr auto neutral = std::to_array<std::string_view>({"scale", "std", "var", "weight", "coef", "count"});
+constexpr auto rising = std::to_array<std::string_view>({"acc", "auc", "reward", "return"});
+
+// With one of these, a name turns a value round or measures something about it, as `neg_log_loss` and `loss_scale` do.
+constexpr auto unsettling = std::to_array<std::string_view>(
+    {"neg",   "negative", "negated",   "minus",       "inv",      "inverse",  "not",   "non",    "anti",
+     "to",    "until",    "scale",     "std",         "var",      "weight",   "coef",  "count",  "delta",
+     "diff",  "gap",      "drop",      "gain",        "ratio",    "margin",   "slope", "change", "penalty",
+     "decay", "decrease", "reduction", "improvement", "increase", "progress", "saved", "rank"});
+
+// These may follow the word that gives the direction, as in `f1_score` and `reward_mean`.
+constexpr auto qualifying =
+    std::to_array<std::string_view>({"score", "rate", "mean", "avg", "total", "epoch", "step", "ema", "macro", "micro",
+                                     "weighted", "top", "at", "train", "val", "valid", "eval", "test"});
 
 std::optional<Direction> direction_of_word(std::string_view word) {
   if (std::ranges::count(falling, word) > 0) return Direction::min;
@@ -36,8 +46,9 @@ Result<void> complete(Goal& goal, std::string_view setting, std::span<const Metr
   if (!goal.direction) goal.direction = computed ? direction_of(metric->kind) : direction_of_name(goal.metric);
   if (goal.direction) return {};
   return refuse(Refusal::bad_request,
-                "{}.direction is missing: \"{}\" is none of the metrics of {}, so say \"min\" or \"max\"", setting,
-                goal.metric, goal.split);
+                "{}.direction is missing: the name \"{}\" does not settle whether lower or higher is better, so say "
+                "\"min\" or \"max\"",
+                setting, goal.metric);
 }
 
 }  // namespace
@@ -73,16 +84,24 @@ std::optional<Direction> direction_of(Kind kind) {
 std::optional<Direction> direction_of_name(std::string_view name) {
   const std::string text = lowercase(name);
   if (const auto whole = direction_of_word(text)) return whole;
+  if (text.starts_with('-') || text.starts_with("1-")) return std::nullopt;
   const auto separates = [](unsigned char letter) { return std::isalnum(letter) == 0; };
-  std::set<Direction> told;
+  std::optional<Direction> told;
+  bool is_a_loss = false;  // what follows `loss` names a part of it, as in `loss_box`
   for (auto start = text.begin(); start != text.end();) {
     const auto end = std::find_if(start, text.end(), separates);
     const std::string_view word(start, end);
-    if (std::ranges::count(neutral, word) > 0) return std::nullopt;
-    if (const auto direction = direction_of_word(word)) told.insert(*direction);
+    const std::string_view stem = word.substr(0, word.find_last_not_of("0123456789") + 1);
+    const auto direction = direction_of_word(word) ? direction_of_word(word) : direction_of_word(stem);
+    const bool may_follow = is_a_loss || stem.empty() || std::ranges::count(qualifying, stem) > 0;
+    if (std::ranges::count(unsettling, word) > 0 || (told && (direction ? direction != told : !may_follow))) {
+      return std::nullopt;
+    }
+    if (direction) told = direction;
+    is_a_loss |= stem == "loss";
     start = std::find_if_not(end, text.end(), separates);
   }
-  return told.size() == 1 ? std::optional(*told.begin()) : std::nullopt;
+  return told;
 }
 
 }  // namespace sw

@@ -52,7 +52,8 @@ Result<Goals> complete_goals(Goals stated, std::span<const MetricSpec> metrics);
 
 std::optional<Direction> direction_of(Kind kind);
 
-/// For a scalar, from the words of its name: `aux_loss` falls and `episode_reward` rises. Nothing if they do not tell.
+/// For a scalar, from the words of its name: `aux_loss` falls and `episode_reward` rises. Nothing if they leave
+/// any doubt.
 std::optional<Direction> direction_of_name(std::string_view name);
 
 }  // namespace sw

@@ -28,4 +28,13 @@ struct Launcher {
   Node node;
 };
 
+/// What tells the ranks and restarts of one job from those of another, for a run without a name.
+struct Job {
+  std::string key;          // the same for the ranks of one start; empty without a launcher
+  std::string lasting_key;  // the same for all its starts; empty if nothing restarts it
+  bool restarted = false;
+  int ordinal = 1;  // counts the process's runs that have no name
+  int parent = 0;   // the id of the process's parent
+};
+
 }  // namespace sw

@@ -1,6 +1,7 @@
 // What a run measures and what stops it. All its ranks share one set.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "core/expect.hpp"
@@ -20,6 +21,14 @@ constexpr int weight_of(StopReason reason) {
   return (is_failure(reason) ? 1 : 0) + (reason == StopReason::device_poisoned ? 1 : 0);
 }
 
+/// How a scalar pools over batches and ranks.
+enum class Reduction : std::uint8_t { mean, sum, min, max, last };
+
+template <>
+inline constexpr auto names_of<Reduction> = std::to_array<std::string_view>({"mean", "sum", "min", "max", "last"});
+
+using Reductions = std::map<std::string, Reduction>;  // by NAME or SPLIT/NAME
+
 struct RunSettings {
   std::vector<MetricSpec> metrics;
   std::int64_t ignore_index = -100;
@@ -28,6 +37,7 @@ struct RunSettings {
   std::string metrics_json = "[]";      // as they were written, for the clients
   Goals goals;                          // as they were stated
   std::optional<double> stall_seconds;  // learned, unless given
+  Reductions reduce;
 };
 
 /// The settings that a `hello` or a configuration file states.
@@ -39,6 +49,7 @@ struct StatedSettings {
   std::string metrics_json;
   Goals goals;
   std::optional<double> stall_seconds;
+  std::optional<Reductions> reduce;
 
   [[nodiscard]] RunSettings over(const RunSettings& base) const {
     return {metrics.value_or(base.metrics),
@@ -48,7 +59,8 @@ struct StatedSettings {
             metrics ? metrics_json : base.metrics_json,
             {goals.early_stopping ? goals.early_stopping : base.goals.early_stopping,
              goals.keep ? goals.keep : base.goals.keep},
-            stall_seconds ? stall_seconds : base.stall_seconds};
+            stall_seconds ? stall_seconds : base.stall_seconds,
+            reduce.value_or(base.reduce)};
   }
 
   /// The name of a setting that is stated here with another value than it has in `settings`.
@@ -60,14 +72,9 @@ struct StatedSettings {
     if (goals.early_stopping && goals.early_stopping != settings.goals.early_stopping) return "early_stopping settings";
     if (goals.keep && goals.keep != settings.goals.keep) return "keep settings";
     if (stall_seconds && stall_seconds != settings.stall_seconds) return "stall_seconds";
+    if (reduce && *reduce != settings.reduce) return "reduce settings";
     return std::nullopt;
   }
-};
-
-/// The last train step and epoch that a checkpoint holds.
-struct Resume {
-  std::int64_t step = 0;
-  std::int64_t epoch = 0;
 };
 
 /// How long the sidecar waits.

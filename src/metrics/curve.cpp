@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace sw {
 namespace {
@@ -14,17 +15,46 @@ std::uint64_t key_of(double score) {
 
 }  // namespace
 
-void Curve::add(double score, bool positive, std::size_t capacity) {
-  levels_.push_back({key_of(score), positive ? 1 : 0, positive ? 0 : 1});
+void Curve::add_level(const Level& level, std::size_t capacity) {
+  levels_.push_back(level);
   if (levels_.size() >= 2 * capacity) settle(capacity);
 }
 
-void Curve::merge(const Curve& other, std::size_t capacity) {
-  other.settle(capacity);  // there and not in the copy, or each look at a running total would sort it anew
-  if (levels_.empty()) {
-    *this = other;
-    return;
+void Curve::add(double score, bool positive, std::size_t capacity) {
+  add_level({key_of(score), positive ? 1 : 0, positive ? 0 : 1}, capacity);
+}
+
+void Curve::keep(double score, bool positive) {
+  (positive ? kept_positives_ : kept_negatives_).push_back(key_of(score));
+}
+
+void Curve::pool_kept(std::size_t capacity) {
+  for (const std::uint64_t key : std::exchange(kept_positives_, {})) add_level({key, 1, 0}, capacity);
+  for (const std::uint64_t key : std::exchange(kept_negatives_, {})) add_level({key, 0, 1}, capacity);
+}
+
+std::vector<Curve::Level> Curve::levels() const {
+  if (kept_positives_.empty()) return levels_;
+  std::vector<std::uint64_t> keys = kept_positives_;
+  std::ranges::sort(keys);
+  std::vector<Level> levels(1);  // the odd ones hold the positives, and the negatives that tie with them
+  for (const std::uint64_t key : keys) {
+    if (levels.size() == 1 || levels[levels.size() - 2].key != key) levels.insert(levels.end(), {{key}, {}});
+    ++levels[levels.size() - 2].positives;
   }
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  for (const std::uint64_t key : kept_negatives_) {
+    const auto next = std::ranges::lower_bound(keys, key);
+    ++levels[2 * (next - keys.begin()) + (next != keys.end() && *next == key ? 1 : 0)].negatives;
+  }
+  return levels;
+}
+
+void Curve::merge(const Curve& other, std::size_t capacity) {
+  kept_positives_.insert(kept_positives_.end(), other.kept_positives_.begin(), other.kept_positives_.end());
+  kept_negatives_.insert(kept_negatives_.end(), other.kept_negatives_.begin(), other.kept_negatives_.end());
+  other.settle(capacity);  // there and not in the copy, or each look at a running total would sort it anew
+  if (levels_.empty()) settled_ = other.settled_;
   dropped_bits_ = std::max(dropped_bits_, other.dropped_bits_);
   if (levels_.size() + other.levels_.size() > 2 * capacity) settle(capacity);
   levels_.insert(levels_.end(), other.levels_.begin(), other.levels_.end());
@@ -55,7 +85,7 @@ void Curve::pool_equal_keys() const {
 }
 
 std::int64_t Curve::positives() const {
-  std::int64_t count = 0;
+  auto count = std::ssize(kept_positives_);
   for (const Level& level : levels_) count += level.positives;
   return count;
 }
@@ -65,7 +95,7 @@ std::optional<Curve::Area> Curve::under_roc() const {
   double negatives = 0;
   double ordered_pairs = 0;
   double tied_pairs = 0;
-  for (const Level& level : levels_) {
+  for (const Level& level : levels()) {
     const auto here = static_cast<double>(level.negatives);
     ordered_pairs += here * positives;
     tied_pairs += here * static_cast<double>(level.positives);
@@ -83,7 +113,7 @@ std::optional<Curve::Area> Curve::under_precision_recall() const {
   double sum = 0;
   double could_rise = 0;
   double could_fall = 0;
-  for (const Level& level : levels_) {
+  for (const Level& level : levels()) {
     const auto here = static_cast<double>(level.positives);
     const double negatives_above = negatives;
     negatives += static_cast<double>(level.negatives);

@@ -1,8 +1,8 @@
 // One class's scores in order, with the positives and negatives at each: all that a ranking metric needs.
 //
-// It is exact while it holds at most `capacity` distinct scores. Past that it drops the lowest bits of every score, as
-// few as make them fit. How many that is depends only on the set of scores, so the sketch too comes out the same for
-// any order and any merging.
+// Scores that it is told to `keep` stay as they are, in 8 bytes each. Otherwise it is exact while it holds at most
+// `capacity` distinct scores. Past that it drops the lowest bits of every score, as few as make them fit. How many that
+// is depends only on the set of scores, so the sketch too comes out the same for any order and any merging.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,10 @@ class Curve {
   void add(double score, bool positive, std::size_t capacity);
   void merge(const Curve& other, std::size_t capacity);
 
+  /// In place of `add`. A curve that has both kinds of scores must `pool_kept` before it is read.
+  void keep(double score, bool positive);
+  void pool_kept(std::size_t capacity);
+
   /// Puts what was added in order, which changes no result. The calls below need it.
   void settle(std::size_t capacity) const;
 
@@ -35,6 +39,8 @@ class Curve {
   static void transfer(auto& io, auto& curve) {
     io(curve.dropped_bits_);
     io.array(curve.levels_);
+    io.array(curve.kept_positives_);
+    io.array(curve.kept_negatives_);
   }
 
  private:
@@ -44,7 +50,14 @@ class Curve {
     std::int64_t negatives = 0;
   };
 
+  void add_level(const Level& level, std::size_t capacity);
   void pool_equal_keys() const;
+
+  /// In order. Of the kept scores, the negatives between two positives make one level.
+  [[nodiscard]] std::vector<Level> levels() const;
+
+  std::vector<std::uint64_t> kept_positives_;  // keys, in any order
+  std::vector<std::uint64_t> kept_negatives_;
 
   mutable std::vector<Level> levels_;
   mutable std::size_t settled_ = 0;  // how many of the first levels are in order

@@ -20,6 +20,17 @@ struct Ranking {
   using Input = ScoredRows;
 
   std::vector<Curve> curves;  // by class, or one for a micro average
+  std::uint64_t scores = 0;
+
+  /// Half a gigabyte holds ImageNet's validation, 50,000 rows of 1,000 classes, with room to spare.
+  [[nodiscard]] bool keeps_all(const MetricSpec& metric) const {
+    return !metric.exact_rows && scores <= std::uint64_t{1} << 26U;
+  }
+
+  void pool_if_too_many(const MetricSpec& metric) {
+    if (keeps_all(metric)) return;
+    for (Curve& curve : curves) curve.pool_kept(capacity(metric));
+  }
 
   [[nodiscard]] std::size_t capacity(const MetricSpec& metric) const {
     constexpr std::size_t for_all_classes = std::size_t{1} << 22U;
@@ -33,8 +44,11 @@ struct Ranking {
     widen(curves, pooled ? 1 : batch.task == Task::multilabel ? batch.labels : batch.classes);
     const std::size_t room = capacity(metric);
     const auto add = [&](std::size_t index, double log_odds, bool positive) {
-      if (!is_ignored_class(metric, index))
-        curves[pooled ? 0 : index].add(rankable(log_odds, positive), positive, room);
+      if (is_ignored_class(metric, index)) return;
+      ++scores;
+      Curve& curve = curves[pooled ? 0 : index];
+      const double score = rankable(log_odds, positive);
+      keeps_all(metric) ? curve.keep(score, positive) : curve.add(score, positive, room);
     };
     for (std::size_t i = 0; i < batch.targets.size(); ++i) {
       const std::int64_t target = batch.targets[i];
@@ -47,11 +61,14 @@ struct Ranking {
       add(binary ? 1 : i % batch.labels, batch.log_odds[i], target == 1);
       if (binary && metric.average == Average::none) add(0, -batch.log_odds[i], target == 0);
     }
+    pool_if_too_many(metric);
   }
 
   void merge(const MetricSpec& metric, const Ranking& other) {
     widen(curves, other.curves.size());
     for (std::size_t i = 0; i < other.curves.size(); ++i) curves[i].merge(other.curves[i], capacity(metric));
+    scores += other.scores;
+    pool_if_too_many(metric);
   }
 
   [[nodiscard]] PerClass each_class(const MetricSpec& metric, double Curve::Area::* part) const {
@@ -87,6 +104,7 @@ struct Ranking {
   }
 
   static void transfer(auto& io, auto& state) {
+    io(state.scores);
     io.each(state.curves, [&](auto& curve) { Curve::transfer(io, curve); });
   }
 };

@@ -17,23 +17,51 @@ struct Start {
   std::string split;
   std::optional<std::int64_t> epoch;
   std::optional<std::int64_t> items;
+  bool again = false;  // what the split holds is left out
 };
 
-/// Batches that a split will never get. The count is 0 if it is not known.
+/// The rank goes on from a checkpoint.
+struct Resumed {
+  StartingPoint point;
+};
+
+/// Batches that a split will never get, or another reason why its values are not whole. The count is 0 if it is not
+/// known.
 struct Gap {
   std::string split;
   std::int64_t count = 0;
   std::string reason;
+  std::optional<std::string> name;  // of the one value that it touches
+  std::optional<Filing> last;       // where the last of those batches would have stood
+};
+
+/// What has brought a split to its end. Only a rank that has asked waits for an answer.
+enum class Ending : std::uint8_t {
+  asked,
+  implied,  // the split's next batch belongs to another epoch
+  parting,  // the rank is ending
 };
 
 /// A point at which ranks wait for each other: the end of a split or, without one, a vote on stopping.
 struct Meet {
   std::optional<std::string> split;
-  std::int64_t epoch = 0;
-  std::int64_t train_step = 0;
+  Position at;
   std::int64_t split_step = 0;
   std::vector<int> ranks;  // sorted; empty for all
-  bool parting = false;    // the rank is ending, so it waits for nobody
+  Ending ending = Ending::asked;
+  Basis basis = Basis::known;
+  bool pooled = true;          // false if its batches are results that stand alone
+  bool closes_epoch = true;    // false if the rank has left in the middle of it
+  bool goes_by_epoch = false;  // the loop does not end this split, so ranks meet by epoch and not by turn
+  bool is_a_guess = false;     // implied, and whole only if the loop turns out never to end this split
+  std::optional<bool> names_by_epoch;
+
+  // These are of one rank, and do not go to other nodes.
+  bool may_be_short = false;         // nothing but its size says that all its batches came
+  bool sets_size = true;             // later epochs are to be about as long
+  std::optional<std::string> doubt;  // why its values are not whole
+
+  [[nodiscard]] bool asked() const { return ending == Ending::asked; }
 };
 
 struct RankChange {
@@ -41,6 +69,7 @@ struct RankChange {
   std::optional<std::string> message;
   std::optional<int> process;  // these two of a rank that has just connected
   std::shared_ptr<Seating> seating;
+  bool left_early = false;  // it has finished, but may not have come to the end of its open splits
 };
 
 struct ShareId {
@@ -83,8 +112,11 @@ struct Met {
   std::optional<EpochValues> values;  // none for a vote on stopping
   bool to_store = true;               // false for what a rank brings after the deadline
   std::vector<Origin> askers;
-  bool to_judge = true;  // false if every rank was ending, so that nobody would hear a verdict
+  bool to_judge = true;  // false if another node does that
+  event::Ending ending = event::Ending::asked;
+  std::optional<bool> names_by_epoch;
   Keeping keeping;
+  std::optional<KeepRecord> keep_record;
   std::optional<std::string> early_stop;  // why the run should stop here
   std::optional<bool> should_stop;        // decided once for all who met, so that every rank stops at the same point
   std::vector<event::ShareId> shares;     // of other nodes, which wait for the outcome too
@@ -102,7 +134,7 @@ struct InputPosition {
 struct Event {
   Origin origin;
   std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange, event::Share, event::Outcome,
-               event::RemoteRanks, event::Start>
+               event::RemoteRanks, event::Start, event::Resumed, Descent>
       body;
   std::shared_ptr<Ticket> ticket;
   bool barrier = false;             // all before it must be on disk when it is answered

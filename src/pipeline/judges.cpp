@@ -1,75 +1,132 @@
 #include "pipeline/judges.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
-#include <ranges>
+
+#include "store/history.hpp"
 
 namespace sw {
 namespace {
 
-bool can_be_best(const EpochScore& score) { return score.complete && score.value && !std::isnan(*score.value); }
+bool is_a_number(const EpochScore& score) { return score.value && !std::isnan(*score.value); }
+bool can_be_best(const EpochScore& score) { return score.complete && is_a_number(score); }
 
 }  // namespace
 
 std::optional<std::string> Patience::take(const EpochScore& score) {
-  if (++ends_ <= rule_.warmup || !score.complete || !score.value) return std::nullopt;
-  if (can_be_best(score) && (!best_ || rule_.goal.gain(*score.value, *best_->value) > rule_.min_delta)) {
+  if (++ends_ <= rule_.warmup || !(score.complete || score.approximate) || !score.value) return std::nullopt;
+  if (is_a_number(score) && (!best_ || rule_.goal.gain(*score.value, *best_->value) > rule_.min_delta)) {
     best_ = score;
     waited_ = 0;
     return std::nullopt;
   }
   if (++waited_ < rule_.patience) return std::nullopt;
+
   const std::string name = fmt::format("{}/{}", rule_.goal.split, rule_.goal.metric);
-  const std::string epochs = fmt::format("{} epoch{}", waited_, waited_ == 1 ? "" : "s");
-  if (!best_) return fmt::format("{} has been NaN for {}", name, epochs);
-  return fmt::format("{} has not improved{} for {}, since {:g} in epoch {}", name,
-                     rule_.min_delta > 0 ? fmt::format(" by more than {:g}", rule_.min_delta) : "", epochs,
-                     *best_->value, best_->epoch);
+  const bool one_an_epoch = !best_ || (score.settled_epoch && best_->settled_epoch == *score.settled_epoch - waited_);
+  const std::string ends =
+      fmt::format("{} {}{}", waited_, one_an_epoch ? "epoch" : "evaluation", waited_ == 1 ? "" : "s");
+  if (!best_) return fmt::format("{} has been NaN for {}", name, ends);
+  return fmt::format(
+      "{} has not improved{} for {}, since {:g} {}", name,
+      rule_.min_delta > 0 ? fmt::format(" by more than {:g}", rule_.min_delta) : "", ends, *best_->value,
+      one_an_epoch ? fmt::format("in epoch {}", best_->at.epoch) : fmt::format("at step {}", best_->at.step));
 }
 
-std::vector<std::int64_t> Shelf::best_epochs() const {
-  std::vector<EpochScore> ranked;
-  std::ranges::copy_if(held_, std::back_inserter(ranked), can_be_best);
-  std::ranges::stable_sort(ranked, [&](const EpochScore& one, const EpochScore& other) {
-    return rule_.goal.gain(*one.value, *other.value) > 0;
+std::vector<const EpochScore*> Shelf::ranked() const {
+  std::vector<const EpochScore*> best;
+  for (const EpochScore& score : held_) {
+    if (can_be_best(score)) best.push_back(&score);
+  }
+  std::ranges::stable_sort(best, [&](const EpochScore* one, const EpochScore* other) {
+    return rule_.goal.gain(*one->value, *other->value) > 0;
   });
-  std::vector<std::int64_t> epochs;
-  for (const EpochScore& score : ranked | std::views::take(*rule_.best)) epochs.push_back(score.epoch);
-  return epochs;
+  best.resize(std::min<std::size_t>(best.size(), *rule_.best));
+  return best;
 }
 
-std::optional<std::int64_t> Shelf::best_epoch() const {
-  const auto best = best_epochs();
-  return best.empty() ? std::nullopt : std::optional(best.front());
+const EpochScore* Shelf::last_finite() const {
+  const auto found = std::find_if(held_.rbegin(), held_.rend(), [](const EpochScore& score) { return score.finite; });
+  return found == held_.rend() || rule_.last == 0 ? nullptr : &*found;
 }
 
-Keeping Shelf::take(const EpochScore& score) {
-  // Checkpoints go by their epoch, so saving one epoch a second time overwrites the first.
-  const auto namesake = std::ranges::find(held_, score.epoch, &EpochScore::epoch);
-  if (namesake != held_.end()) {
-    const bool better =
-        can_be_best(score) && can_be_best(*namesake) && rule_.goal.gain(*score.value, *namesake->value) > 0;
-    if (!better && std::ranges::count(best_epochs(), score.epoch) > 0) return {.best_epoch = best_epoch()};
-    held_.erase(namesake);
-  }
-  if (!score.complete) {
-    if (rule_.last > 0) held_.push_back(score);
-    return {.should_save = rule_.last > 0, .best_epoch = best_epoch()};
-  }
+std::optional<Position> Shelf::best() const {
+  const auto best = ranked();
+  if (best.empty()) return std::nullopt;
+  const EpochScore& score = *best.front();
+  return Position{score.at.step, by_epoch_ ? score.at.epoch : score.settled_epoch.value_or(score.at.epoch)};
+}
 
-  held_.push_back(score);
-  const auto best = best_epochs();
-  Keeping keeping{.should_save = true, .best_epoch = best_epoch()};
+bool Shelf::shares_name(const EpochScore& one, const EpochScore& other) const {
+  return by_epoch_ ? one.at.epoch == other.at.epoch : one.at.step == other.at.step;
+}
+
+bool Shelf::would_overwrite_a_better(const EpochScore& score) const {
+  const auto is_better = [&](const EpochScore* best) {
+    return shares_name(*best, score) && !(can_be_best(score) && rule_.goal.gain(*score.value, *best->value) > 0);
+  };
+  const EpochScore* finite = last_finite();
+  return std::ranges::any_of(ranked(), is_better) ||
+         (finite != nullptr && !score.finite && shares_name(*finite, score));
+}
+
+std::vector<EpochScore> Shelf::still_needed() const {
+  const auto best = ranked();
+  const EpochScore* finite = last_finite();
+  std::vector<EpochScore> needed;
   std::int64_t age = std::ssize(held_);
-  for (const EpochScore& one : std::exchange(held_, {})) {
-    if (age-- <= rule_.last || std::ranges::count(best, one.epoch) > 0) {
-      held_.push_back(one);
-    } else if (one.epoch == score.epoch) {
-      keeping.should_save = false;
-    } else {
-      keeping.obsolete_epochs.push_back(one.epoch);
+  for (const EpochScore& score : held_) {
+    if (age-- <= rule_.last || &score == finite || std::ranges::count(best, &score) > 0) needed.push_back(score);
+  }
+  return needed;
+}
+
+/// A name that a kept checkpoint has too is not obsolete.
+void Shelf::name_obsolete(std::span<const Position> dropped, Keeping& keeping) const {
+  for (auto [names, part] :
+       {std::pair(&keeping.obsolete_steps, &Position::step), std::pair(&keeping.obsolete_epochs, &Position::epoch)}) {
+    for (const Position& at : dropped) {
+      const auto has_it = [&, part = part](const EpochScore& score) { return score.at.*part == at.*part; };
+      if (std::ranges::none_of(held_, has_it) && std::ranges::count(*names, at.*part) == 0) names->push_back(at.*part);
     }
   }
-  return keeping;
+}
+
+std::pair<Keeping, KeepRecord> Shelf::take(const EpochScore& score, std::optional<bool> names_by_epoch) {
+  by_epoch_ = names_by_epoch.value_or(by_epoch_);
+  KeepRecord record{.finite = score.finite, .by_epoch = by_epoch_};
+  if (would_overwrite_a_better(score) || (!score.complete && rule_.last == 0)) return {{.best = best()}, record};
+
+  const std::vector<EpochScore> before = held_;
+  std::erase_if(held_, [&](const EpochScore& one) { return shares_name(one, score); });
+  held_.push_back(score);
+  if (score.complete) held_ = still_needed();
+  record.saved = !held_.empty() && held_.back().at == score.at;
+  for (const EpochScore& one : before) {
+    if (std::ranges::find(held_, one.at, &EpochScore::at) == held_.end()) record.dropped.push_back(one.at);
+  }
+  Keeping keeping{.should_save = record.saved, .best = best()};
+  name_obsolete(record.dropped, keeping);
+  return {std::move(keeping), std::move(record)};
+}
+
+void Shelf::repeat(EpochScore score, const KeepRecord& record) {
+  by_epoch_ = record.by_epoch;
+  score.finite = record.finite;
+  std::erase_if(held_, [&](const EpochScore& one) {
+    return std::ranges::count(record.dropped, one.at) > 0 || (record.saved && one.at == score.at);
+  });
+  if (record.saved) held_.push_back(score);
+}
+
+void Shelf::leave_behind(const StartingPoint& point) {
+  std::erase_if(held_, [&](const EpochScore& score) { return !History::leads_to(score.at, point); });
+}
+
+void Shelf::settle_epochs(std::int64_t epoch) {
+  for (EpochScore& score : held_) score.settled_epoch = score.settled_epoch.value_or(epoch);
 }
 
 }  // namespace sw

@@ -1,4 +1,4 @@
-// The logic of `early_stopping` and `keep`. Each takes one split's ends in order, so a resume only replays them.
+// The logic of `early_stopping` and `keep`. Each takes one split's ends in order, so a resume replays them.
 #pragma once
 
 #include "core/goals.hpp"
@@ -22,22 +22,39 @@ class Patience {
   std::optional<EpochScore> best_;  // the last that was an improvement
 };
 
-/// The epochs whose checkpoints the trainer was told to save and is still meant to have.
+/// The checkpoints that the trainer was told to save and is still meant to have.
 class Shelf {
  public:
   explicit Shelf(Keep rule) : rule_(std::move(rule)) {}
 
-  Keeping take(const EpochScore& score);
+  /// A checkpoint is named by its step, unless the loop has shown that it goes by the epoch.
+  std::pair<Keeping, KeepRecord> take(const EpochScore& score, std::optional<bool> names_by_epoch = {});
 
-  void transfer(auto& archive) { archive(held_); }
+  /// Does again what an earlier attempt was told.
+  void repeat(EpochScore score, const KeepRecord& record);
+
+  /// Those after the point are on no line of descent any more. They are never named again.
+  void leave_behind(const StartingPoint& point);
+
+  /// The ends that only counted lay in this epoch of `train`.
+  void settle_epochs(std::int64_t epoch);
+
+  [[nodiscard]] std::optional<Position> best() const;
+
+  void transfer(auto& archive) { archive(held_, by_epoch_); }
 
  private:
   /// The best that are to be kept, best first. Of equals, the earlier is better.
-  [[nodiscard]] std::vector<std::int64_t> best_epochs() const;
-  [[nodiscard]] std::optional<std::int64_t> best_epoch() const;
+  [[nodiscard]] std::vector<const EpochScore*> ranked() const;
+  [[nodiscard]] const EpochScore* last_finite() const;
+  [[nodiscard]] bool shares_name(const EpochScore& one, const EpochScore& other) const;
+  [[nodiscard]] bool would_overwrite_a_better(const EpochScore& score) const;
+  [[nodiscard]] std::vector<EpochScore> still_needed() const;
+  void name_obsolete(std::span<const Position> dropped, Keeping& keeping) const;
 
   Keep rule_;
   std::vector<EpochScore> held_;  // oldest first
+  bool by_epoch_ = false;
 };
 
 }  // namespace sw

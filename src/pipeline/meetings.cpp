@@ -4,25 +4,50 @@
 
 namespace sw {
 
-Meeting& Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, Instant now) {
+namespace {
+
+/// Ranks may have logged different numbers of steps, and some may not log `train` at all.
+void agree(event::Meet& agreed, const event::Meet& terms) {
+  if (terms.basis < agreed.basis) std::tie(agreed.at, agreed.basis) = std::tie(terms.at, terms.basis);
+  if (terms.basis == agreed.basis) {
+    agreed.at = {std::max(agreed.at.step, terms.at.step), std::max(agreed.at.epoch, terms.at.epoch)};
+  }
+  agreed.split_step = std::max(agreed.split_step, terms.split_step);
+  const bool one_asks = agreed.asked() != terms.asked();
+  agreed.closes_epoch =
+      one_asks ? (terms.asked() ? terms : agreed).closes_epoch : agreed.closes_epoch && terms.closes_epoch;
+  agreed.ending = std::min(agreed.ending, terms.ending);
+  agreed.pooled |= terms.pooled;
+  agreed.is_a_guess |= terms.is_a_guess;
+  if (terms.names_by_epoch) agreed.names_by_epoch = *terms.names_by_epoch || agreed.names_by_epoch == true;
+}
+
+}  // namespace
+
+Meeting& Meetings::meeting_for(int rank, const event::Meet& terms) {
+  const auto same_epoch = std::ranges::find_if(open_, [&](const Meeting& one) {
+    return !terms.asked() && !one.terms.asked() && (terms.goes_by_epoch || one.terms.goes_by_epoch) &&
+           one.terms.split == terms.split && one.terms.at.epoch == terms.at.epoch && !one.present.contains(rank);
+  });
+  if (same_epoch != open_.end()) return *same_epoch;
+  if (terms.goes_by_epoch) return open_.emplace_back(Meeting{.terms = terms});
+
   Rounds& rounds = rounds_[{terms.split, terms.ranks}];
   const std::int64_t round = ++rounds.joined[rank];
-  auto meeting = std::ranges::find_if(open_, [&](const Meeting& one) {
+  const auto same_round = std::ranges::find_if(open_, [&](const Meeting& one) {
     return one.round == round && one.terms.split == terms.split && one.terms.ranks == terms.ranks;
   });
-  if (meeting == open_.end()) {
-    meeting = open_.insert(meeting, Meeting{.terms = terms, .round = round, .late = round <= rounds.started});
-    rounds.started = std::max(rounds.started, round);
-  }
-  event::Meet& agreed = meeting->terms;
-  agreed.epoch = std::max(agreed.epoch, terms.epoch);
-  agreed.train_step = std::max(agreed.train_step, terms.train_step);
-  agreed.split_step = std::max(agreed.split_step, terms.split_step);
-  agreed.parting &= terms.parting;
-  if (!terms.parting && !meeting->deadline) meeting->deadline = after(now, patience_);
-  meeting->present.emplace(rank, std::move(tally));
+  if (same_round != open_.end()) return *same_round;
+  const bool late = round <= std::exchange(rounds.started, std::max(rounds.started, round));
+  return open_.emplace_back(Meeting{.terms = terms, .round = round, .late = late});
+}
 
-  return *meeting;
+Meeting& Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, Instant now) {
+  Meeting& meeting = meeting_for(rank, terms);
+  agree(meeting.terms, terms);
+  if (terms.asked() && !meeting.deadline) meeting.deadline = after(now, patience_);
+  meeting.present.emplace(rank, std::move(tally));
+  return meeting;
 }
 
 std::optional<int> Meetings::awaited_stranger(Instant now, Seconds wait) const {
@@ -55,7 +80,8 @@ bool Meetings::call_roll(Meeting& meeting, std::optional<std::string_view> out_o
       meeting.lost.push_back(rank);
       meeting.missing.push_back(fmt::format("rank {} was lost", rank));
     } else if (has_ended(state)) {
-      if (!meeting.terms.parting) meeting.missing.push_back(fmt::format("rank {} had ended", rank));
+      const bool broke_off = meeting.terms.goes_by_epoch && state != RankState::finished;
+      if (meeting.terms.asked() || broke_off) meeting.missing.push_back(fmt::format("rank {} had ended", rank));
     } else if (out_of_time) {
       meeting.missing.push_back(fmt::format("rank {} had not ended the split {}", rank, *out_of_time));
     } else {
@@ -86,7 +112,7 @@ void Meetings::transfer(Archive& archive, std::span<const MetricSpec> metrics) {
   open_.resize(archive.count(open_.size()));
   for (Meeting& meeting : open_) {
     archive(meeting.terms, meeting.round, meeting.late, meeting.askers, meeting.shares, meeting.missing_elsewhere);
-    if (archive.loading() && !meeting.terms.parting) meeting.deadline = after(steady_now(), patience_);
+    if (archive.loading() && meeting.terms.asked()) meeting.deadline = after(steady_now(), patience_);
     for (const int rank : archive.keys_of(meeting.present)) {
       std::optional<Tally>& tally = meeting.present[rank];
       if (archive.same(tally.has_value())) archive(tally ? *tally : tally.emplace(metrics, "", rank));

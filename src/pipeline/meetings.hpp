@@ -1,4 +1,5 @@
-// Ranks waiting for each other. A rank's Nth end of a split meets the other ranks' Nth.
+// Ranks waiting for each other. A rank's Nth end of a split meets the other ranks' Nth. Where the loop does not end
+// the split itself, ends of one epoch meet.
 #pragma once
 
 #include <list>
@@ -8,7 +9,7 @@
 namespace sw {
 
 struct Meeting {
-  event::Meet terms;  // `parting` holds while every rank that has come is ending
+  event::Meet terms;  // of all who have come
   std::int64_t round = 0;
   std::optional<Instant> deadline;
   bool late = false;  // the others have met already
@@ -52,6 +53,8 @@ class Meetings {
     std::int64_t started = 0;
     std::map<int, std::int64_t> joined;  // by rank
   };
+
+  Meeting& meeting_for(int rank, const event::Meet& terms);
 
   /// Fills in who is missing and why. False if one of them may still come.
   bool call_roll(Meeting& meeting, std::optional<std::string_view> out_of_time) const;

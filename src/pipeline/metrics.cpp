@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "core/split.hpp"
+#include "pipeline/epoch_size.hpp"
 #include "pipeline/meetings.hpp"
 #include "pipeline/sent_shares.hpp"
 #include "pipeline/stages.hpp"
@@ -30,7 +32,7 @@ class Metrics final : public Processor {
     const int rank = event.origin.rank;
     std::visit(Overloaded{
                    [&](const Batch& batch) { add(event, batch); },
-                   [&](const event::Gap& gap) { tally(gap.split, rank).note_missing({}, gap.count, gap.reason); },
+                   [&](const event::Gap& gap) { tally(gap.split, rank).note_missing(gap.name, gap.count, gap.reason); },
                    [&](const event::Meet& meet) { join(event, meet); },
                    [&](const event::RankChange& change) { meetings_.set_state(rank, change.state); },
                    [&](const event::Share& share) { join(event, share); },
@@ -41,7 +43,9 @@ class Metrics final : public Processor {
                      for (const int remote : news.ranks) meetings_.set_state(remote, news.state);
                      if (news.node_gone) sends_shares_ = false;
                    },
-                   [](const event::Start&) {},
+                   [&](const event::Start& start) { begin(event, start); },
+                   [](const event::Resumed&) {},
+                   [](const Descent&) {},
                    [&](const event::Mark&) { warn_of_strangers(event.now); },
                },
                event.body);
@@ -50,8 +54,8 @@ class Metrics final : public Processor {
       sent_.give_up(sends_shares_ && !run_.abandoned ? event.now : Instant::max(), event.met);
     }
     for (const Met& met : event.met) {
-      event.checkpoint = true;
-      if (met.values) ended_.insert(met.values->split);
+      event.checkpoint |= met.ending != event::Ending::implied;
+      if (met.values && met.values->pooled) ended_.insert(met.values->split);
     }
     // What goes to other nodes is sent once a snapshot holds it.
     event.checkpoint |= !event.shares.empty() || std::holds_alternative<event::RemoteRanks>(event.body);
@@ -62,7 +66,7 @@ class Metrics final : public Processor {
     meetings_.transfer(archive, run_.metrics);
     sent_.transfer(archive, after(steady_now(), Seconds(run_.deadlines.end_split_seconds) + outcome_allowance));
     archive(sends_shares_, shares_sent_, warned_of_stranger_, ended_);
-    archive(open_scalars_);
+    archive(open_scalars_, sizes_, guesses_);
     for (const auto& [split, rank] : archive.keys_of(tallies_)) archive(tally(split, rank));
   }
 
@@ -74,7 +78,9 @@ class Metrics final : public Processor {
   void add(Event& event, const Batch& batch) {
     Tally& state = tally(batch.split, event.origin.rank);
     const std::size_t others = open_scalars_ - state.scalar_count();
-    if (!event.withheld && !fits_in_memory([&] { state.add(event, batch, limits::scalars_per_run - open_scalars_); })) {
+    if (!event.withheld && !fits_in_memory([&] {
+          state.add(event, batch, limits::scalars_per_run - open_scalars_, run_.settings.reduce);
+        })) {
       event.fail_batch(std::nullopt, fail_system("adding the batch to its metrics", ENOMEM).value());
     }
     open_scalars_ = others + state.scalar_count();
@@ -96,10 +102,33 @@ class Metrics final : public Processor {
     return std::move(node.mapped());
   }
 
-  void join(Event& event, const event::Meet& meet) {
+  void begin(Event& event, const event::Start& start) {
+    if (start.again) take(event, start.split, event.origin.rank);
+    sizes_[{start.split, event.origin.rank}].expect(start.items);
+  }
+
+  /// The rank's tally, with all that is known against it.
+  std::optional<Tally> take_ended(Event& event, event::Meet& meet) {
     const int rank = event.origin.rank;
-    meetings_.join(rank, meet, meet.split ? take(event, *meet.split, rank) : std::nullopt, event.now)
-        .askers.push_back(event.origin);
+    const std::string& split = *meet.split;
+    Tally& state = tally(split, rank);
+    if (meet.doubt) state.note_missing({}, 0, *meet.doubt);
+    const bool stopping = run_.stopping != nullptr && *run_.stopping;
+    const auto wrong_size =
+        meet.pooled ? sizes_[{split, rank}].check(meet, state.amounts(), stopping, rank) : std::nullopt;
+    if (wrong_size) state.note_missing({}, 0, *wrong_size);
+    if (wrong_size && (split == train_split || !meet.asked())) meet.closes_epoch = false;
+    return take(event, split, rank);
+  }
+
+  void join(Event& event, event::Meet meet) {
+    std::optional<Tally> part = meet.split ? take_ended(event, meet) : std::nullopt;
+    if (meet.pooled || meet.ending != event::Ending::implied) {
+      return meetings_.join(event.origin.rank, meet, std::move(part), event.now).askers.push_back(event.origin);
+    }
+    Meeting alone{.terms = meet};
+    alone.present.emplace(event.origin.rank, std::move(part));
+    event.met.push_back({.values = values_of(event, alone, nullptr), .ending = meet.ending});
   }
 
   void join(Event& event, const event::Share& share) {
@@ -113,15 +142,17 @@ class Metrics final : public Processor {
       Meeting& meeting = meetings_.join(rank, share.terms, std::exchange(tally, std::nullopt), event.now);
       if (rank != share.ranks.front()) continue;
       meeting.missing_elsewhere.insert(meeting.missing_elsewhere.end(), missing.begin(), missing.end());
-      if (!share.terms.parting) meeting.shares.push_back(share.id);
+      if (share.terms.asked()) meeting.shares.push_back(share.id);
     }
   }
 
-  EpochValues merge(const Meeting& meeting, event::Share* share) const try {
-    Tally all(run_.metrics, *meeting.terms.split, 0);
-    for (const auto& [rank, part] : meeting.present) {
-      if (part) all.merge(*part);
+  EpochValues merge(Meeting& meeting, event::Share* share) const try {
+    std::optional<Tally> merged;  // the first is moved, since a state may be large
+    for (auto& [rank, part] : meeting.present) {
+      if (part && merged) merged->merge(*part);
+      if (part && !merged) merged.emplace(std::move(*part));
     }
+    const Tally& all = merged ? *merged : merged.emplace(run_.metrics, *meeting.terms.split, 0);
     if (share) share->tally = all.save();
     return all.total(meeting.missing);
   } catch (const std::bad_alloc&) {
@@ -130,25 +161,56 @@ class Metrics final : public Processor {
             .incomplete = {{"*", "there was no memory to merge the ranks' states"}}};
   }
 
+  EpochValues values_of(Event& event, Meeting& meeting, event::Share* share) const {
+    const event::Meet& terms = meeting.terms;
+    const auto& first = meeting.present.begin()->second;
+    if (!terms.pooled && first && !ended_.contains(*terms.split)) {
+      event.running_values.push_back({.split = *terms.split, .values = first->latest()});
+    }
+    // Another node's ranks may ask for what these would not pool.
+    EpochValues values = terms.pooled || share ? merge(meeting, share) : EpochValues();
+    if (!terms.pooled) values = {.split = *terms.split, .pooled = false};
+    values.epoch = terms.at.epoch;
+    values.step = terms.at.step;
+    values.split_step = terms.split_step;
+    values.time = event.origin.time;
+    values.basis = terms.basis;
+    values.closes_epoch = terms.pooled && terms.closes_epoch;
+    return values;
+  }
+
+  /// A validation that the loop did not end was either abandoned, or the loop ends none. The next one tells which.
+  void settle_guess(Event& event, const event::Meet& next) {
+    auto guess = guesses_.extract(*next.split);
+    if (!guess) return;
+    EpochValues& values = *event.met.emplace_back(std::move(guess.mapped())).values;
+    if (!next.asked()) return;
+    for (const auto& [name, value] : values.values) values.incomplete[name] = "the loop left it without calling end";
+    values.complete = values.closes_epoch = false;
+  }
+
   void conclude(Event& event, Meeting& meeting) {
     const event::Meet& terms = meeting.terms;
     Met met{.to_store = !meeting.late,
             .askers = std::move(meeting.askers),
-            .to_judge = !terms.parting,
+            .ending = terms.ending,
+            .names_by_epoch = terms.names_by_epoch,
             .shares = std::move(meeting.shares)};
     const bool is_share = sends_shares_ && !meeting.late;
     if (is_share) event.shares.push_back({{run_.node.index, ++shares_sent_}, terms, meeting.local, meeting.missing});
     if (terms.split) {
       for (const int rank : meeting.lost) meeting.present.emplace(rank, take(event, *terms.split, rank));
       if (meeting.lacks_remote) meeting.missing.push_back(only_this_node());
-      EpochValues& values = met.values.emplace(merge(meeting, is_share ? &event.shares.back() : nullptr));
-      values.epoch = terms.epoch;
-      values.step = terms.train_step;
-      values.split_step = terms.split_step;
-      values.time = event.origin.time;
+      met.values = values_of(event, meeting, is_share ? &event.shares.back() : nullptr);
+      settle_guess(event, terms);
     }
-    if (!is_share || terms.parting) return event.met.push_back(std::move(met));
-    sent_.await(shares_sent_, std::move(met), after(meeting.deadline.value_or(event.now), outcome_allowance));
+    if (terms.is_a_guess) {
+      guesses_.emplace(*terms.split, std::move(met));
+    } else if (is_share && terms.asked()) {
+      sent_.await(shares_sent_, std::move(met), after(meeting.deadline.value_or(event.now), outcome_allowance));
+    } else {
+      event.met.push_back(std::move(met));
+    }
   }
 
   [[nodiscard]] std::string only_this_node() const {
@@ -166,16 +228,35 @@ class Metrics final : public Processor {
                     *rank, run_.world_size));
   }
 
-  void show_progress(Event& event) const {
+  void show_progress(Event& event) {
     for (const auto& [owner, state] : tallies_) {
       if (auto step = state.open_step()) event.open_steps.push_back(std::move(*step));
     }
+    // Values so far may take a second to work out, as an exact AUROC's does, and must not keep the batches waiting.
+    constexpr Seconds negligible{0.01};
+    constexpr double rest_per_work = 20;
+    const Instant start = steady_now();
+    if (start < next_running_values_) return;
+    add_running_values(event);
+    const Seconds took = steady_now() - start;
+    if (took > negligible) next_running_values_ = after(start, rest_per_work * took);
+  }
+
+  void add_running_values(Event& event) const {
     std::map<std::string, Tally> so_far;
+    std::string_view shown;
     for (const auto& [owner, state] : tallies_) {
-      if (ended_.contains(owner.first)) continue;
-      so_far.try_emplace(owner.first, run_.metrics, owner.first, 0).first->second.merge(state);
+      const std::string& split = owner.first;
+      if (ended_.contains(split) || split == shown) continue;
+      if (state.holds_only_results() && !so_far.contains(split)) {
+        event.running_values.push_back({.split = split, .values = state.latest()});
+        shown = split;
+      } else {
+        so_far.try_emplace(split, run_.metrics, split, 0).first->second.merge(state);
+      }
     }
-    const auto missing = run_.node.count > 1 ? std::vector{only_this_node()} : std::vector<std::string>();
+    std::vector<std::string> missing{"the split has not ended yet"};
+    if (run_.node.count > 1) missing.push_back(only_this_node());
     for (const auto& [split, all] : so_far) event.running_values.push_back(all.total(missing));
   }
 
@@ -187,7 +268,10 @@ class Metrics final : public Processor {
   bool warned_of_stranger_ = false;
   std::map<std::pair<std::string, int>, Tally> tallies_;  // by split and rank
   std::size_t open_scalars_ = 0;                          // in those
+  std::map<std::pair<std::string, int>, EpochSize> sizes_;
+  std::map<std::string, Met> guesses_;  // by split
   std::set<std::string> ended_;
+  Instant next_running_values_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 namespace sw {
 
+class History;
 class PointWriter;
 
 /// What the processors of one run share. It outlives them.
@@ -26,9 +27,11 @@ struct RunContext {
   const std::set<int>& behind;         // ranks whose replay has not got as far as their stored points
   Goals goals;                         // completed
   std::filesystem::path dir;
-  std::optional<Resume> resume;
+
   double system_seconds = 0;  // the longest time between samples; 0 for none
   Node node;
+  const History* history = nullptr;             // of the earlier attempts
+  const std::atomic<bool>* stopping = nullptr;  // the trainers have been told to stop
 };
 
 class Processor {

@@ -50,6 +50,12 @@ class Read final : public Processor {
 
  private:
   void read_tensors(Event& event, Batch& batch) {
+    for (Tensor& tensor : batch.tensors) {
+      if (tensor.shape.empty() || tensor.count() != 1 || from_name<Role>(tensor.name) || is_wanted(tensor.name))
+        continue;
+      tensor.shape.clear();
+      tensor.strides.clear();
+    }
     for (const Expectation& expectation : run_.settings.expect) {
       for (Cause& cause : breaches(expectation, batch.tensors)) {
         event.fail_batch("expect:" + expectation.tensor, std::move(cause));
@@ -87,7 +93,7 @@ class Read final : public Processor {
     } else if (tensor.shape.empty()) {
       batch.scalars.push_back({tensor.name, load_real(tensor.data, tensor.dtype, 0)});
     } else if (!is_wanted(tensor.name)) {
-      run_.diagnostics.warn(tensor.name, "no metric reads this tensor; only a tensor without axes is a scalar");
+      run_.diagnostics.warn(tensor.name, "no metric reads this tensor; only a tensor of one element is a scalar");
     }
   }
 

@@ -1,4 +1,5 @@
 // Store: hands closed steps and epochs to the database. The run commits them at each checkpoint, with its snapshot.
+#include "core/split.hpp"
 #include "pipeline/stages.hpp"
 #include "store/point_writer.hpp"
 
@@ -12,8 +13,15 @@ class Store final : public Processor {
   void process(Event& event) override {
     std::erase_if(event.closed_steps, [&](const StepValues& step) { return behind_.contains(step.rank); });
     for (const StepValues& step : event.closed_steps) points_.add(step);
+    if (const auto* resumed = std::get_if<event::Resumed>(&event.body)) points_.note_resume(resumed->point);
+    if (const auto* descent = std::get_if<Descent>(&event.body)) points_.note_descent(*descent);
+    const auto* batch = std::get_if<Batch>(&event.body);
+    if (batch != nullptr && batch->filing.epoch_stated && batch->split == train_split) points_.note_epochs();
     for (const Met& met : event.met) {
-      if (met.values && met.to_store) points_.add(*met.values);
+      if (!met.values || !met.to_store) continue;
+      const bool of_train = met.values->split == train_split;
+      if (of_train && met.ending == event::Ending::asked) points_.note_epochs();
+      if (met.values->pooled || !of_train) points_.add(*met.values, met.keep_record);
     }
   }
 

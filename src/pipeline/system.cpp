@@ -43,7 +43,7 @@ class System final : public Processor {
     const int index = event.origin.rank;
     if (const auto* batch = std::get_if<Batch>(&event.body)) {
       note(ranks_[index], event, *batch);
-    } else if (const auto* meet = std::get_if<event::Meet>(&event.body); meet && meet->split) {
+    } else if (const auto* meet = std::get_if<event::Meet>(&event.body); meet && meet->split && meet->asked()) {
       ranks_[index].paces[*meet->split].pause();
     } else if (const auto* change = std::get_if<event::RankChange>(&event.body); change && change->process) {
       ranks_[index].process = *change->process;

@@ -1,6 +1,7 @@
 #include "pipeline/tally.hpp"
 
 #include <fmt/format.h>
+#include "core/split.hpp"
 
 namespace sw {
 namespace {
@@ -22,6 +23,12 @@ void add_points(const MetricSpec& metric, const Accumulator& state, StepValues& 
   if (const auto bound = state.error_bound()) step.values.emplace_back(part_name(metric, "error_bound"), *bound);
 }
 
+Reduction reduction_of(const Reductions& reductions, std::string_view split, const std::string& scalar) {
+  auto found = reductions.find(fmt::format("{}/{}", split, scalar));
+  if (found == reductions.end()) found = reductions.find(scalar);
+  return found == reductions.end() ? Reduction::mean : found->second;
+}
+
 }  // namespace
 
 Tally::Tally(std::span<const MetricSpec> metrics, std::string split, int rank)
@@ -29,16 +36,25 @@ Tally::Tally(std::span<const MetricSpec> metrics, std::string split, int rank)
   for (const MetricSpec& spec : specs_) metrics_.push_back({make_accumulator(spec), make_accumulator(spec)});
 }
 
-void Tally::add(Event& event, const Batch& batch, std::size_t room) {
-  if (batch.step != step_.step || batch.epoch != step_.epoch) close_step(event.closed_steps);
+void Tally::add(Event& event, const Batch& batch, std::size_t room, const Reductions& reductions) {
+  const Filing& filing = batch.filing;
+  if (batch.step != step_.step || batch.epoch != step_.epoch || filing.own_step != step_.own_step ||
+      filing.basis != step_.basis) {
+    close_step(event.closed_steps);
+  }
   step_open_ = true;
   step_.step = batch.step.value_or(0);
   step_.epoch = batch.epoch.value_or(0);
   step_.time = event.origin.time;
+  step_.basis = filing.basis;
+  step_.own_step = filing.own_step;
+  only_results_ &= !filing.epoch_stated && (step_.split == train_split ? filing.step_stated : !filing.own_step);
+  const Amount amount{batch.sampled ? 0 : 1, count_items(batch), batch.weight.value_or(0)};
 
   for (const Reading& reading : event.readings) {
     metrics_[reading.metric].step->update(reading.input);
     metrics_[reading.metric].in_step = true;
+    metrics_[reading.metric].amount.merge(amount);
   }
   const std::size_t most = scalars_.size() + std::min(room, limits::scalars_per_split - scalars_.size());
   for (const Scalar& scalar : batch.scalars) {
@@ -49,16 +65,41 @@ void Tally::add(Event& event, const Batch& batch, std::size_t room) {
                                       .value());
       continue;
     }
-    auto& entry = *scalars_.try_emplace(scalar.name).first;
-    if (entry.second.step.weight == 0 && event.weight > 0) scalars_in_step_.push_back(&entry);
-    entry.second.step.add(scalar.value, event.weight);
+    const auto [entry, is_new] = scalars_.try_emplace(scalar.name);
+    ScalarState& state = entry->second;
+    if (is_new && !reductions.empty()) state.step.way = reduction_of(reductions, step_.split, scalar.name);
+    if (!std::exchange(state.in_step, true)) scalars_in_step_.push_back(&*entry);
+    state.step.add(scalar.value, event.weight, step_.step);
+    state.sampled |= batch.sampled;
+    state.amount.merge(amount);
   }
+}
+
+std::vector<Amount> Tally::amounts() const {
+  std::vector<Amount> all;
+  for (const MetricState& metric : metrics_) all.push_back(metric.amount);
+  for (const auto& [name, scalar] : scalars_) all.push_back(scalar.amount);
+  std::erase_if(all, [](const Amount& amount) { return amount.batches == 0; });
+  return all;
+}
+
+Values Tally::latest() const {
+  Values values;
+  for (std::size_t i = 0; i < metrics_.size(); ++i) {
+    const MetricState& metric = metrics_[i];
+    if (metric.amount.batches > 0) values[specs_[i].name] = metric.in_step ? metric.step->value() : metric.latest;
+  }
+  for (const auto& [name, scalar] : scalars_) {
+    values[name] = number_or_undefined(scalar.step.value() ? scalar.step.value() : scalar.latest);
+  }
+  return values;
 }
 
 void Tally::note_missing(const std::optional<std::string>& name, std::int64_t batches, const std::string& reason) {
   if (gaps_.size() >= limits::scalars_per_split && !gaps_.contains(name)) return note_missing({}, batches, reason);
   Gap& gap = gaps_[name];
-  if (gap.first_reason.empty()) gap.first_reason = reason;
+  const bool is_graver = gap.first_reason.starts_with(approximate_prefix) && !reason.starts_with(approximate_prefix);
+  if (gap.first_reason.empty() || is_graver) gap.first_reason = reason;
   gap.batches += batches;
 }
 
@@ -66,7 +107,9 @@ std::optional<StepValues> Tally::open_step() const {
   if (!step_open_) return std::nullopt;
   StepValues step = step_;
   step.values.reserve(scalars_in_step_.size() + metrics_.size());
-  for (const auto* scalar : scalars_in_step_) step.values.emplace_back(scalar->first, *scalar->second.step.value());
+  for (const auto* scalar : scalars_in_step_) {
+    if (const auto value = scalar->second.step.value()) step.values.emplace_back(scalar->first, *value);
+  }
   for (std::size_t i = 0; i < metrics_.size(); ++i) {
     if (metrics_[i].in_step) add_points(specs_[i], *metrics_[i].step, step);
   }
@@ -74,12 +117,23 @@ std::optional<StepValues> Tally::open_step() const {
 }
 
 void Tally::close_step(std::vector<StepValues>& closed) {
-  if (auto step = open_step()) closed.push_back(std::move(*step));
+  if (!step_open_) return;
+  StepValues& step = closed.emplace_back(*open_step());
   step_open_ = false;
-  for (auto* scalar : scalars_in_step_) scalar->second.total.merge(std::exchange(scalar->second.step, {}));
+  for (auto* entry : scalars_in_step_) {
+    ScalarState& scalar = entry->second;
+    if (scalar.step.mean.weight > 0) scalar.latest = scalar.step.value();
+    scalar.total.append(std::exchange(scalar.step, {scalar.step.way}));
+    scalar.in_step = false;
+  }
   scalars_in_step_.clear();
-  for (MetricState& metric : metrics_) {
+  for (std::size_t i = 0; i < metrics_.size(); ++i) {
+    MetricState& metric = metrics_[i];
     if (!std::exchange(metric.in_step, false)) continue;
+    if (only_results_) {
+      const auto point = std::ranges::find(step.values, specs_[i].name, &std::pair<std::string, double>::first);
+      metric.latest = point == step.values.end() ? Value() : point->second;
+    }
     metric.total->merge(*metric.step);
     metric.step->clear();
   }
@@ -91,25 +145,31 @@ void Tally::merge(const Tally& other) {
     metrics_[i].total->merge(*other.metrics_[i].step);
   }
   for (const auto& [name, scalar] : other.scalars_) {
-    scalars_[name].total.merge(scalar.total);
-    scalars_[name].total.merge(scalar.step);
+    if (scalar.sampled) continue;
+    ScalarPool all = scalar.total;
+    all.append(scalar.step);
+    scalars_[name].total.merge(all);
   }
   for (const auto& [name, gap] : other.gaps_) note_missing(name, gap.batches, gap.first_reason);
 }
 
 EpochValues Tally::total(const std::vector<std::string>& also_missing) const {
   EpochValues epoch{.split = step_.split};
+  std::map<std::string, double> error_bounds;
   for (std::size_t i = 0; i < metrics_.size(); ++i) {
     if (!specs_[i].applies_to(step_.split)) continue;
     epoch.values[specs_[i].name] = metrics_[i].total->value();
-    if (const auto bound = metrics_[i].total->error_bound()) epoch.values[part_name(specs_[i], "error_bound")] = *bound;
+    const auto bound = metrics_[i].total->error_bound();
+    if (bound) epoch.values[part_name(specs_[i], "error_bound")] = *bound;
+    if (bound > 0) error_bounds[specs_[i].name] = *bound;
   }
-  for (const auto& [name, scalar] : scalars_) epoch.values[name] = number_or_undefined(scalar.total.value());
+  for (const auto& [name, scalar] : scalars_) {
+    if (!scalar.sampled) epoch.values[name] = number_or_undefined(scalar.total.value());
+  }
   for (const auto& [name, gap] : gaps_) {
     if (name) epoch.values.try_emplace(*name);
   }
 
-  epoch.complete = gaps_.empty() && also_missing.empty();
   const auto explain = [&](const std::string& name) {
     std::vector<std::string> reasons = also_missing;
     for (const auto& key : {std::optional<std::string>(), std::optional(name)}) {
@@ -119,10 +179,16 @@ EpochValues Tally::total(const std::vector<std::string>& also_missing) const {
       const std::string count = batches == 1 ? "1 batch is" : fmt::format("{} batches are", batches);
       reasons.push_back(batches == 0 ? reason : fmt::format("{} missing: {}", count, reason));
     }
+    if (const auto bound = error_bounds.find(name); bound != error_bounds.end()) {
+      reasons.push_back(fmt::format("{}close scores were pooled, so it is off by up to {:.2g}; raise exact_rows",
+                                    approximate_prefix, bound->second));
+    }
+    std::ranges::stable_partition(reasons, [](const std::string& one) { return !one.starts_with(approximate_prefix); });
     if (!reasons.empty()) epoch.incomplete[name] = fmt::format("{}", fmt::join(reasons, "; "));
   };
   for (const auto& [name, value] : epoch.values) explain(name);
   if (epoch.values.empty()) explain("*");
+  epoch.complete = epoch.incomplete.empty();
   return epoch;
 }
 

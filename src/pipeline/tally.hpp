@@ -6,8 +6,22 @@
 #include "core/archive.hpp"
 #include "metrics/mean.hpp"
 #include "pipeline/event.hpp"
+#include "pipeline/scalar_pool.hpp"
 
 namespace sw {
+
+/// The ways in which a trainer may count what it has logged of one value.
+struct Amount {
+  std::int64_t batches = 0;
+  std::int64_t rows = 0;
+  double weight = 0;  // as far as it was stated
+
+  void merge(const Amount& more) {
+    batches += more.batches;
+    rows = std::min(rows, INT64_MAX - more.rows) + more.rows;
+    weight += more.weight;
+  }
+};
 
 /// One rank's state for one split. Batches go into the open step, which is folded into the total when it closes.
 class Tally {
@@ -17,12 +31,21 @@ class Tally {
 
   /// Adds what was read of the event's batch. If that starts a new step, the one before goes to `event.closed_steps`.
   /// The run has room for `room` more scalars.
-  void add(Event& event, const Batch& batch, std::size_t room = SIZE_MAX);
+  void add(Event& event, const Batch& batch, std::size_t room = SIZE_MAX, const Reductions& reductions = {});
 
   [[nodiscard]] std::size_t scalar_count() const { return scalars_.size(); }
 
   /// Notes that batches are missing: from one value, or from all if there is no `name`.
   void note_missing(const std::optional<std::string>& name, std::int64_t batches, const std::string& reason);
+
+  /// How much each value has been fed. Merging does not add to it.
+  [[nodiscard]] std::vector<Amount> amounts() const;
+
+  /// True while every batch stands at a step of the run, and in no stated epoch.
+  [[nodiscard]] bool holds_only_results() const { return only_results_; }
+
+  /// Each value at the last step that had it.
+  [[nodiscard]] Values latest() const;
 
   [[nodiscard]] std::optional<StepValues> open_step() const;
   void close_step(std::vector<StepValues>& closed);
@@ -47,10 +70,16 @@ class Tally {
     std::unique_ptr<Accumulator> step;
     std::unique_ptr<Accumulator> total;
     bool in_step = false;
+    Amount amount;
+    Value latest;
   };
   struct ScalarState {
-    Mean step;
-    Mean total;
+    ScalarPool step;
+    ScalarPool total;
+    bool in_step = false;
+    bool sampled = false;  // so it has no total
+    Amount amount;
+    std::optional<double> latest;
   };
   struct Gap {
     std::int64_t batches = 0;
@@ -64,6 +93,7 @@ class Tally {
   std::map<std::optional<std::string>, Gap> gaps_;
   StepValues step_;  // where the open step stands; its values are made on request
   bool step_open_ = false;
+  bool only_results_ = true;
 };
 
 }  // namespace sw

@@ -7,7 +7,7 @@
 namespace sw {
 namespace {
 
-constexpr std::uint32_t saved_version = 1;
+constexpr std::uint32_t saved_version = 2;
 
 struct Saved {
   struct Metric {
@@ -17,7 +17,7 @@ struct Saved {
   };
   struct Scalar {
     std::string name;
-    Mean mean;
+    ScalarPool pool;
   };
   struct Gap {
     std::optional<std::string> name;
@@ -34,7 +34,10 @@ struct Saved {
   static void transfer(auto& io, auto& saved) {
     io(saved.version, saved.split);
     io.each(saved.metrics, [&](auto& metric) { io(metric.name, metric.parameters, metric.state); });
-    io.each(saved.scalars, [&](auto& scalar) { io(scalar.name, scalar.mean.sum, scalar.mean.weight); });
+    io.each(saved.scalars, [&](auto& scalar) {
+      auto& pool = scalar.pool;
+      io(scalar.name, pool.way, pool.mean.sum, pool.mean.weight, pool.lowest, pool.highest, pool.last, pool.last_step);
+    });
     io.each(saved.gaps, [&](auto& gap) { io(gap.name, gap.batches, gap.reason); });
   }
 };
@@ -106,7 +109,7 @@ Checked<void> Tally::merge_saved(std::string_view bytes) {
     if (parameters != parameters_of(specs_[i])) return fail_saved(fmt::format("has other parameters for {}", name));
     if (!other.metrics_[i].total->merge_saved(state)) return fail_saved(fmt::format("of {} is damaged", name));
   }
-  for (const auto& [name, mean] : saved->scalars) other.scalars_[name].total = mean;
+  for (const auto& [name, pool] : saved->scalars) other.scalars_[name].total = pool;
   for (const auto& [name, batches, reason] : saved->gaps) other.note_missing(name, batches, reason);
   merge(other);
   return {};
@@ -114,7 +117,7 @@ Checked<void> Tally::merge_saved(std::string_view bytes) {
 
 void Tally::transfer(Archive& archive) {
   for (MetricState& metric : metrics_) {
-    archive(metric.in_step);
+    archive(metric.in_step, metric.amount, metric.latest);
     for (Accumulator* state : {metric.step.get(), metric.total.get()}) {
       const std::string bytes = archive.same(state->save());
       if (archive.loading()) archive.require(state->merge_saved(bytes));
@@ -122,7 +125,7 @@ void Tally::transfer(Archive& archive) {
   }
   std::vector<std::string> in_step(scalars_in_step_.size());
   std::ranges::transform(scalars_in_step_, in_step.begin(), [](const auto* scalar) { return scalar->first; });
-  archive(scalars_, in_step, gaps_, step_, step_open_);
+  archive(scalars_, in_step, gaps_, step_, step_open_, only_results_);
   if (!archive.loading()) return;
   for (const std::string& name : in_step) scalars_in_step_.push_back(&*scalars_.try_emplace(name).first);
 }

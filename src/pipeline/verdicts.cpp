@@ -1,4 +1,8 @@
-// Verdicts: at the end of a split, decides whether to stop early and which checkpoints to keep.
+// Verdicts: at the end of a split, decides whether to stop early and which checkpoints to keep. Both follow the run's
+// line of descent, so an attempt that goes on from a checkpoint first replays the stored ends.
+#include <cmath>
+
+#include "core/split.hpp"
 #include "pipeline/judges.hpp"
 #include "pipeline/stages.hpp"
 #include "store/history.hpp"
@@ -6,72 +10,182 @@
 namespace sw {
 namespace {
 
+const double* number_in(const EpochValues& values, const std::string& name) {
+  const auto found = values.values.find(name);
+  return found == values.values.end() ? nullptr : std::get_if<double>(&found->second);
+}
+
+/// The loss and the goal's value speak for the weights. Without either, any NaN speaks against them.
+bool looks_finite(const EpochValues& values, const Goal& goal) {
+  const double* loss = number_in(values, "loss");
+  const double* value = number_in(values, goal.metric);
+  if (loss != nullptr || value != nullptr) return (!loss || std::isfinite(*loss)) && (!value || std::isfinite(*value));
+  return std::ranges::none_of(values.values, [](const auto& named) {
+    const auto* number = std::get_if<double>(&named.second);
+    return number != nullptr && std::isnan(*number);
+  });
+}
+
 EpochScore score_of(const EpochValues& values, const Goal& goal) {
-  const auto found = values.values.find(goal.metric);
-  if (found == values.values.end()) return {values.epoch, values.step, std::nullopt, values.complete};
-  const auto* number = std::get_if<double>(&found->second);
-  return {values.epoch, values.step, number ? std::optional(*number) : std::nullopt,
-          !values.incomplete.contains(goal.metric)};
+  EpochScore score{
+      .at = {values.step, values.epoch}, .complete = values.complete, .finite = looks_finite(values, goal)};
+  if (values.basis != Basis::counted_epoch) score.settled_epoch = values.epoch;
+  if (const double* number = number_in(values, goal.metric)) score.value = *number;
+  if (!values.values.contains(goal.metric)) return score;
+  const auto reason = values.incomplete.find(goal.metric);
+  score.complete = reason == values.incomplete.end();
+  score.approximate = !score.complete && reason->second.starts_with(approximate_prefix);
+  return score;
 }
 
 class Verdicts final : public Processor {
  public:
-  explicit Verdicts(const RunContext& run) : run_(run), goals_(run.goals) {
-    if (goals_.early_stopping) patience_.emplace(*goals_.early_stopping);
-    if (goals_.keep) shelf_.emplace(*goals_.keep);
-  }
+  explicit Verdicts(const RunContext& run) : run_(run), goals_(run.goals) { start_afresh(); }
 
   void process(Event& event) override {
     if (!patience_ && !shelf_) return;
-    if (!std::exchange(replayed_, true) && run_.resume) replay(event);
+    if (const auto* batch = std::get_if<Batch>(&event.body)) note(*batch);
+    if (const auto* start = std::get_if<event::Start>(&event.body); start && start->split == train_split) {
+      training_follows_ = start->epoch.has_value();
+    }
+    if (const auto* resumed = std::get_if<event::Resumed>(&event.body)) resume(event, resumed->point);
+    if (const auto* descent = std::get_if<Descent>(&event.body)) descend(event, *descent);
     for (Met& met : event.met) {
-      if (met.values && met.to_store && met.to_judge) judge(met);
+      if (met.values && met.values->pooled && met.to_store && met.to_judge) judge(met);
     }
     const auto* change = std::get_if<event::RankChange>(&event.body);
     if (change == nullptr || change->state != RankState::finished || ++ranks_finished_ < run_.world_size) return;
-    if (patience_) warn_if_never_ended("early_stopping", goals_.early_stopping->goal);
-    if (shelf_) warn_if_never_ended("keep", goals_.keep->goal);
+    if (patience_) warn_if_never_ended("early_stopping", goals_.early_stopping->goal, ended_);
+    if (shelf_) warn_if_never_ended("keep", goals_.keep->goal, asked_);
   }
 
   void transfer(Archive& archive) override {
     if (patience_) archive(*patience_);
     if (shelf_) archive(*shelf_);
-    archive(replayed_, ended_, ranks_finished_);
+    archive(start_, descent_, judged_at_, training_follows_, train_is_finite_, has_epochs_, ended_, asked_,
+            ranks_finished_);
   }
 
  private:
-  void replay(Event& event) {
-    const auto replay_into = [&](auto& judge, const Goal& goal) {
-      auto history = read_history(run_.dir, goal, *run_.resume);
-      if (!history) return event.failures.push_back({event.origin, goal.split, "store", {}, history.error(), {}});
-      for (const EpochScore& score : *history) judge.take(score);
-    };
-    if (patience_) replay_into(*patience_, goals_.early_stopping->goal);
-    if (shelf_) replay_into(*shelf_, goals_.keep->goal);
+  void start_afresh() {
+    if (goals_.early_stopping) patience_.emplace(*goals_.early_stopping);
+    if (goals_.keep) shelf_.emplace(*goals_.keep);
+    judged_at_.reset();
+  }
+
+  void note(const Batch& batch) {
+    if (batch.split != train_split) return;
+    if (batch.filing.epoch_stated) note_epochs();
+    const auto loss = std::ranges::find(batch.scalars, "loss", &Scalar::name);
+    if (loss != batch.scalars.end()) train_is_finite_ = std::isfinite(loss->value);
+  }
+
+  void note_epochs() {
+    if (descent_ && !std::exchange(has_epochs_, true) && shelf_) shelf_->settle_epochs(descent_->first_epoch);
+  }
+
+  void resume(Event& event, const StartingPoint& point) {
+    if (descent_ || std::exchange(start_, point) == point) return;
+    replay(event, point);
+    if (shelf_ && !point.trained) shelf_->leave_behind(point);
+  }
+
+  /// What came before at a position that was not known was the baseline.
+  void descend(Event& event, const Descent& descent) {
+    if (descent_) return;
+    descent_ = descent;
+    if (!start_.trained) replay(event, descent.starts_over ? StartingPoint() : descent.from);
+    if (shelf_) shelf_->leave_behind(descent.from);
+    judged_at_.reset();
+  }
+
+  /// Hands `use` a function that gives a stored end's score, or nothing for an end that the goal does not judge.
+  template <class Use>
+  void with_scores(Event& event, const Goal& goal, Use use) {
+    const auto scores = read_scores(run_.dir, *run_.history, goal);
+    if (!scores) return event.failures.push_back({event.origin, goal.split, "store", {}, scores.error(), {}});
+    use([&](const StoredEnd& end) -> std::optional<EpochScore> {
+      if (end.split != goal.split || end.baseline || !scores->contains(end.id)) return std::nullopt;
+      EpochScore score = scores->at(end.id);
+      score.at = end.as_told;
+      if (!end.counted) score.settled_epoch = end.at.epoch;
+      return score;
+    });
+  }
+
+  void replay(Event& event, const StartingPoint& point) {
+    start_afresh();
+    if (point == StartingPoint() || run_.history == nullptr) return;
+    if (patience_) replay_early_stopping(event, point);
+    if (shelf_) replay_keep(event);
+  }
+
+  void replay_early_stopping(Event& event, const StartingPoint& point) {
+    const Goal& goal = goals_.early_stopping->goal;
+    with_scores(event, goal, [&](const auto& score_at) {
+      for (const StoredEnd& end : run_.history->ends(goal.split)) {
+        const auto score = end.closes_epoch && History::leads_to(end.at, point) ? score_at(end) : std::nullopt;
+        if (!score) continue;
+        patience_->take(*score);
+        if (point.trained && score->value && (score->complete || score->approximate)) judged_at_ = end.at.step;
+      }
+    });
+  }
+
+  /// With the ends that were left behind, since their answers have deleted checkpoints too.
+  void replay_keep(Event& event) {
+    with_scores(event, goals_.keep->goal, [&](const auto& score_at) {
+      for (const auto& [goes_on_from, ends] : run_.history->stretches()) {
+        if (goes_on_from) shelf_->leave_behind(*goes_on_from);
+        for (const StoredEnd& end : ends) {
+          const auto score = score_at(end);
+          if (score && end.keep) shelf_->repeat(*score, *end.keep);
+          if (score && !end.keep && end.closes_epoch) shelf_->take(*score);
+        }
+      }
+    });
+  }
+
+  /// The baseline, or an earlier checkpoint that is only being evaluated.
+  [[nodiscard]] bool stands_apart(const EpochValues& values) const {
+    if (values.basis >= Basis::untrained) return descent_ || (values.epoch == 0 && training_follows_);
+    return !descent_ && run_.history != nullptr && values.step < run_.history->last_step();
   }
 
   void judge(Met& met) {
     const EpochValues& values = *met.values;
-    ended_.insert(values.split);
-    if (patience_ && values.split == goals_.early_stopping->goal.split) {
+    if (values.split == train_split && values.closes_epoch) note_epochs();
+    const bool apart = stands_apart(values);
+    const bool asked = met.ending == event::Ending::asked;
+    if (met.ending != event::Ending::parting && !apart) ended_.insert(values.split);
+    if (asked) asked_.insert(values.split);
+    if (patience_ && values.split == goals_.early_stopping->goal.split && met.ending != event::Ending::parting &&
+        !apart && judged_at_ != values.step) {
       met.early_stop = patience_->take(score("early_stopping", values, goals_.early_stopping->goal));
     }
-    if (shelf_ && values.split == goals_.keep->goal.split) {
-      met.keeping = shelf_->take(score("keep", values, goals_.keep->goal));
+    if (!shelf_ || values.split != goals_.keep->goal.split) return;
+    if (asked && !apart) {
+      std::tie(met.keeping, met.keep_record) =
+          shelf_->take(score("keep", values, goals_.keep->goal), met.names_by_epoch);
+    } else {
+      met.keeping.best = shelf_->best();
+      met.keep_record.emplace();
     }
   }
 
   EpochScore score(std::string_view setting, const EpochValues& values, const Goal& goal) {
-    const EpochScore score = score_of(values, goal);
-    if (!goal.metric.empty() && (!score.value || !score.complete)) {
+    EpochScore score = score_of(values, goal);
+    score.finite &= train_is_finite_;
+    const bool usable = score.complete || (score.approximate && setting != "keep");
+    if (!goal.metric.empty() && (!score.value || !usable)) {
       run_.diagnostics.warn(setting, fmt::format("{} ended with {} value of {}, so that epoch is not judged",
                                                  goal.split, score.complete ? "no" : "an incomplete", goal.metric));
     }
     return score;
   }
 
-  void warn_if_never_ended(std::string_view setting, const Goal& goal) {
-    if (ended_.contains(goal.split)) return;
+  void warn_if_never_ended(std::string_view setting, const Goal& goal, const std::set<std::string>& ended) {
+    if (ended.contains(goal.split) || asked_.contains(goal.split)) return;
     run_.diagnostics.warn(setting, fmt::format("it looks at the ends of {}, and there was none", goal.split));
   }
 
@@ -79,8 +193,14 @@ class Verdicts final : public Processor {
   Goals goals_;
   std::optional<Patience> patience_;
   std::optional<Shelf> shelf_;
-  bool replayed_ = false;
+  StartingPoint start_;
+  std::optional<Descent> descent_;
+  std::optional<std::int64_t> judged_at_;  // until training goes on: the step of the last end that was replayed
+  bool training_follows_ = false;
+  bool train_is_finite_ = true;
+  bool has_epochs_ = false;
   std::set<std::string> ended_;
+  std::set<std::string> asked_;
   int ranks_finished_ = 0;
 };
 

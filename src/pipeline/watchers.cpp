@@ -35,6 +35,7 @@ class Watchers final : public Processor {
 
   void process(Event& event) override {
     const auto* batch = std::get_if<Batch>(&event.body);
+    if (batch != nullptr && batch->filing.went_back) fail_step(event, *batch);
     if (batch == nullptr || event.withheld) return;
     for (const Scalar& scalar : batch->scalars) {
       if (scalar.name == "loss_scale") watch_scale(event, *batch, scalar);
@@ -57,6 +58,16 @@ class Watchers final : public Processor {
     event.fail_batch(scalar.name,
                      fail(code, fmt::format("{} is {} at step {}: {}", scalar.name, scalar.value, step, meaning),
                           {{"step", step}, {"value", scalar.value}}, check)
+                         .value());
+  }
+
+  static void fail_step(Event& event, const Batch& batch) {
+    event.fail_batch("step",
+                     fail(Code::invalid_operation,
+                          fmt::format("step {} comes after a higher one; steps count over the whole run, so leave "
+                                      "step out or give one that goes on from epoch to epoch",
+                                      batch.step.value_or(0)),
+                          {{"parameter", std::string("step")}})
                          .value());
   }
 

@@ -50,6 +50,7 @@ void Bookmarks::note_snapshot(std::size_t bytes, bool committed, Instant now) {
   must_snapshot_ = !committed;
   next_snapshot_ = after(now, Seconds(static_cast<double>(bytes) / bytes_a_second));
   for (const auto& [rank, seating] : seatings_) {
+    seating->snapshot_bytes = bytes;
     const std::vector<std::uint64_t>& cursors = marks_.at(rank).cursors;
     for (std::size_t i = 0; i < cursors.size(); ++i) seating->released.at(i) = cursors[i];
   }

@@ -33,6 +33,7 @@ struct Seating {
   Bookmark start;
   bool rejoins = false;
   std::array<std::atomic<std::uint64_t>, 1 + limits::lanes> released{};  // the bus stores, the connection passes on
+  std::atomic<std::uint64_t> snapshot_bytes = 0;                         // of the last one
 };
 
 class Bookmarks {

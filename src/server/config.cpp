@@ -6,6 +6,7 @@
 #include "core/posix.hpp"
 #include "core/split.hpp"
 #include "core/text.hpp"
+#include "wire/config_file.hpp"
 #include "wire/decode_settings.hpp"
 #include "wire/json_path.hpp"
 
@@ -25,18 +26,10 @@ std::optional<Endpoint> parse_endpoint(std::string_view text) {
   return whole && endpoint.port >= 1 && endpoint.port <= UINT16_MAX ? std::optional(endpoint) : std::nullopt;
 }
 
-Result<Config> read_config_file(const std::string& path) {
-  std::error_code no_size;
-  if (const auto bytes = std::filesystem::file_size(path, no_size); !no_size && bytes > limits::line_bytes) {
-    return refuse(Refusal::too_large, "{} is {} bytes, the limit for a configuration is {}", path, bytes,
-                  limits::line_bytes);
-  }
-  const auto text = read_file(path);
-  if (!text) return refuse(Refusal::bad_request, "{}", text.error().message);
-  const auto json = parse_json(*text, Source::config);
-  if (!json) return refuse(Refusal::bad_json, "{}: {}", path, json.error().message);
+Result<Config> parse_config(const message::Configure& file, Config config) {
+  const auto json = parse_json(file.text, Source::config);
+  if (!json) return refuse(Refusal::bad_json, "{}: {}", file.path, json.error().message);
 
-  Config config;
   Problem problem;
   Fields fields(Field(&*json, "", problem).required());
   config.dir = fields["dir"].name().value_or(config.dir);
@@ -56,41 +49,50 @@ Result<Config> read_config_file(const std::string& path) {
     config.prometheus = parse_endpoint(endpoint.json().is_string() ? *endpoint.text() : dump(endpoint.json()));
     if (!config.prometheus) endpoint.must_be(endpoint_form);
   }
-  config.defaults = decode_settings(fields).over({});
+  config.defaults = decode_settings(fields).over(config.defaults);
   fields.refuse_unknown();
-  if (problem) return refuse(problem->code, "{}: {} (line {})", path, problem->message, line_of(*text, problem->path));
+  if (problem)
+    return refuse(problem->code, "{}: {} (line {})", file.path, problem->message, line_of(file.text, problem->path));
   return config;
 }
 
+Result<void> set_diagnostics(RunConfig& config, const std::optional<std::string>& name) {
+  const auto level = name ? from_name<Level>(*name) : config.diagnostics;
+  if (!level) {
+    return refuse(Refusal::bad_request, "diagnostics \"{}\" is unknown; {}", *name, suggest(*name, names_of<Level>));
+  }
+  config.diagnostics = *level;
+  return {};
+}
+
 }  // namespace
+
+Result<JobConfig> load_job_config(const message::Configure& job, const JobConfig& base) {
+  return parse_config(job, {base}).and_then([&](Config&& config) {
+    return set_diagnostics(config, job.diagnostics).map([&] { return static_cast<JobConfig>(config); });
+  });
+}
 
 Result<Config> load_config(const ConfigFlags& flags) {
   const auto given = [](const std::optional<std::string>& flag, const char* variable) {
     return flag ? flag : environment(variable);
   };
   const auto file = given(flags.file, "STEPWATCH_CONFIG");
-  auto config = file ? read_config_file(*file) : Config{};
+  auto config = read_config_file(file).and_then([](const auto& read) { return parse_config(read, {}); });
   if (!config) return config;
 
   if (const auto dir = given(flags.dir, "STEPWATCH_DIR")) config->dir = *dir;
   if (config->dir.empty()) return refuse(Refusal::bad_request, "--dir is empty");
   config->dir = std::filesystem::absolute(config->dir).lexically_normal();
   if (const auto socket = given(flags.socket, "STEPWATCH_SOCKET")) config->socket = *socket;
-  if (const auto name = given(flags.diagnostics, "STEPWATCH_DIAGNOSTICS")) {
-    const auto level = from_name<Level>(*name);
-    if (!level) {
-      return refuse(Refusal::bad_request, "diagnostics \"{}\" is unknown; {}", *name, suggest(*name, names_of<Level>));
-    }
-    config->diagnostics = *level;
-  }
+  if (auto set = set_diagnostics(*config, given(flags.diagnostics, "STEPWATCH_DIAGNOSTICS")); !set) return pass_on(set);
   if (const auto endpoint = given(flags.prometheus, "STEPWATCH_PROMETHEUS")) {
     config->prometheus = parse_endpoint(*endpoint);
     if (!config->prometheus)
       return refuse(Refusal::bad_request, "prometheus must be {}, not \"{}\"", endpoint_form, *endpoint);
   }
-  config->named = flags.name.has_value();
-  config->run_name = flags.name.value_or(dated_name(wall_now()));
-  return check_run_name(config->run_name).map([&] { return std::move(*config); });
+  config->run_name = flags.name;
+  return flags.name ? check_run_name(*flags.name).map([&] { return std::move(*config); }) : config;
 }
 
 }  // namespace sw

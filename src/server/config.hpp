@@ -5,6 +5,7 @@
 
 #include "core/diagnostics.hpp"
 #include "core/settings.hpp"
+#include "wire/messages.hpp"
 
 namespace sw {
 
@@ -13,17 +14,24 @@ struct Endpoint {
   int port = 0;
 };
 
-struct Config {
-  std::filesystem::path dir = "runs";
-  std::optional<std::filesystem::path> socket;
-  std::string run_name;  // for a `hello` that gives none
-  bool named = false;    // it was stated, and is not the date
+/// What a configuration says of how a run is served.
+struct RunConfig {
   Level diagnostics = Level::warn;
   Deadlines deadlines;
   double system_seconds = 10;  // the longest time between samples of the system series; 0 for none
   bool tensorboard = true;
-  std::optional<Endpoint> prometheus;
+};
+
+/// The part that each job may have a file of its own for.
+struct JobConfig : RunConfig {
   RunSettings defaults;  // for what a `hello` leaves out
+};
+
+struct Config : JobConfig {
+  std::filesystem::path dir = "runs";
+  std::optional<std::filesystem::path> socket;
+  std::optional<std::string> run_name;  // for a `hello` that gives none
+  std::optional<Endpoint> prometheus;
 };
 
 struct ConfigFlags {
@@ -36,5 +44,8 @@ struct ConfigFlags {
 };
 
 Result<Config> load_config(const ConfigFlags& flags);
+
+/// A job's own file and variable, over `base`.
+Result<JobConfig> load_job_config(const message::Configure& job, const JobConfig& base);
 
 }  // namespace sw

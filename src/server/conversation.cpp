@@ -17,7 +17,10 @@ Cause cause_of(const message::Fault& fault) {
 }  // namespace
 
 Conversation::Conversation(Registry& registry, Peer peer)
-    : registry_(registry), peer_(std::move(peer)), silent_ticket_(std::make_shared<Ticket>(Ticket{peer_.outbox})) {}
+    : registry_(registry),
+      peer_(std::move(peer)),
+      config_(registry.config()),
+      silent_ticket_(std::make_shared<Ticket>(Ticket{peer_.outbox})) {}
 
 std::shared_ptr<Ticket> Conversation::ticket(const MessageId& id, std::string results, bool wants_report) {
   if (!id) return silent_ticket_;
@@ -32,6 +35,15 @@ Event Conversation::event(const Context& context, decltype(Event::body) body, bo
           barrier,
           context.arrival.popped.position,
           context.arrival.popped.pressing};
+}
+
+void Conversation::post(Event event, std::size_t bytes) {
+  seat_->counters.follow(event);
+  run_->bus().post(std::move(event), bytes);
+}
+
+void Conversation::post_first(const Arrival& arrival, decltype(Event::body) body) {
+  post(event({{}, {arrival.time}}, std::move(body)));
 }
 
 void Conversation::answer_now(const MessageId& id, std::string results) {
@@ -64,26 +76,48 @@ bool Conversation::dispatch(Request& request, const Arrival& arrival) {
     // A watcher thread's news may come after the `end` in the ring.
     if (!run_ && !request.id && is_one_of<message::UsesGpu, message::GpuBusy>(message)) return true;
     if (!run_ && !is_one_of<message::Hello, message::Detach, message::StopRun, message::GetReport, message::Relay,
-                            message::Carry>(message)) {
+                            message::Carry, message::Configure>(message)) {
       return refuse(Refusal::bad_request, "this connection holds no rank; send hello first");
     }
     return std::visit([&](auto& kind) { return handle(kind, {request.id, arrival}); }, message);
   });
-  if (!taken) peer_.outbox->send_in_order(refused_line(request.id, arrival.line, taken.error()));
-  return taken.value_or(true);
+  if (taken) return *taken;
+  const std::size_t line = arrival.line - std::min(arrival.line, lines_not_counted_);
+  peer_.outbox->send_in_order(refused_line(request.id, line, taken.error()));
+  if (run_ && !request.message && request.may_feed_a_split) {
+    note_refused(request, fmt::format("rank {}: line {} was refused: {}", rank_, line, taken.error().message), arrival);
+  }
+  return true;
+}
+
+/// If its split cannot be told, it may have been of any that is open, or of the one that is logged to next.
+void Conversation::note_refused(const Request& request, const std::string& reason, const Arrival& arrival) {
+  if (!request.split) {
+    for (const std::string& split : seat_->counters.open_splits()) post_first(arrival, event::Gap{split, 0, reason});
+    refusal_ = reason;
+  } else if (seat_->counters.admit(*request.split)) {
+    auto end = seat_->counters.end_before(message::StartSplit{*request.split, request.epoch}, run_->history());
+    if (end) post_first(arrival, std::move(*end));
+    post_first(arrival, event::Gap{*request.split, 0, reason});
+  }
+}
+
+void Conversation::mark_if_refused(const std::string& split, const Arrival& arrival) {
+  if (refusal_) post_first(arrival, event::Gap{split, 0, *std::exchange(refusal_, std::nullopt)});
 }
 
 Result<bool> Conversation::handle(message::Hello& hello, const Context& context) {
   if (run_) return refuse(Refusal::conflict, "this connection holds rank {} already; send end or detach first", rank_);
   if (peer_.outbox->owes_replies()) return false;  // its earlier run still owes it replies, which carry that run's stop
-  if (hello.rejoin && hello.ring < 2) return refuse(Refusal::bad_request, "only a client with a ring can rejoin");
+  if (hello.rejoin && hello.ring == 0) return refuse(Refusal::bad_request, "only a client with a ring can rejoin");
   if (hello.ring > 0 && !offered_ring_) {
-    auto attached = Inflow::attach(passed_, hello.ring, hello.rejoin ? hello.rejoin->lanes : 0);
+    auto attached = Inflow::attach(passed_, hello.rejoin ? hello.rejoin->lanes : 0);
     if (!attached) return pass_on(attached);
     offered_ring_ = std::move(*attached);
   }
+  if (!config_) return pass_on(config_);
   peer_.outbox->forget_stop();
-  const auto admission = registry_.admit(hello, peer_);
+  const auto admission = registry_.admit(hello, *config_, peer_);
   if (admission && !*admission) return false;
   ring_ = std::exchange(offered_ring_, std::nullopt);
   seating_ = std::make_shared<Seating>();
@@ -91,6 +125,10 @@ Result<bool> Conversation::handle(message::Hello& hello, const Context& context)
   run_ = (*admission)->run;
   seat_ = (*admission)->seat;
   rank_ = hello.rank;
+  refusal_.reset();
+  if (hello.resume && seat_->events == 0) {
+    post_first(context.arrival, event::Resumed{run_->history().locate(*hello.resume).value_or(StartingPoint())});
+  }
   // Before the rank is seated, so that no snapshot has its new place without the marks.
   if (ring_ && !ring_->seek(*seat_) && hello.rejoin) note_lost_records(*hello.rejoin, context.arrival);
   seating_->start = static_cast<const Bookmark&>(*seat_);
@@ -105,23 +143,42 @@ Result<bool> Conversation::handle(message::Hello& hello, const Context& context)
 
 Result<bool> Conversation::handle(message::StartSplit& start, const Context& context) {
   return seat_->counters.admit(start.split).map([&] {
-    seat_->counters.start(start);
-    run_->bus().post(event(context, event::Start{start.split, start.epoch, start.items}));
+    if (auto end = seat_->counters.end_before(start, run_->history())) post_first(context.arrival, std::move(*end));
+    refusal_.reset();
+    post(event(context, seat_->counters.start(start)));
     return true;
   });
 }
 
-Result<void> Conversation::admit_batch(Batch& batch) {
-  return seat_->counters.admit(batch.split).map([&] {
-    seat_->counters.number(batch);
+Result<bool> Conversation::handle(message::SetPosition& position, const Context& context) {
+  if (seat_->counters.trained()) {
+    return refuse(Refusal::conflict, "rank {} has trained in this attempt; start the next to go on from elsewhere",
+                  rank_);
+  }
+  return run_->history().locate(position.resume).map([&](const StartingPoint& point) {
+    Event resumed = event({{}, context.arrival}, event::Resumed{point}, true);
+    resumed.ticket = ticket(context.id, dump({{"resume", encode(std::optional(point))}}));
+    post(std::move(resumed));
+    return true;
+  });
+}
+
+Result<void> Conversation::admit_batch(Batch& batch, const Arrival& arrival, std::int64_t count) {
+  Counters& counters = seat_->counters;
+  const History& history = run_->history();
+  return counters.admit(batch.split).map([&] {
+    if (auto end = counters.end_before(batch, history)) post_first(arrival, std::move(*end));
+    if (const auto descent = counters.descent_before(batch, history)) post_first(arrival, *descent);
+    mark_if_refused(batch.split, arrival);
+    counters.number(batch, history, count);
     run_->ledger().with([&](Report& report) { report.ranks[rank_].last_posted.note(batch.split, batch.step); });
   });
 }
 
 Result<bool> Conversation::handle(Batch& batch, const Context& context) {
-  return admit_batch(batch).map([&] {
+  return admit_batch(batch, context.arrival).map([&] {
     ++seat_->batches;
-    run_->bus().post(event(context, std::move(batch)), context.arrival.bytes);
+    post(event(context, std::move(batch)), context.arrival.bytes);
     return true;
   });
 }
@@ -135,7 +192,11 @@ Result<bool> Conversation::handle(message::EndSplit& end, const Context& context
   }
   if (std::ssize(end.ranks) == run_->world_size()) end.ranks.clear();
   return seat_->counters.admit(end.split).map([&] {
-    run_->bus().post(event(context, seat_->counters.end(end)));
+    mark_if_refused(end.split, context.arrival);
+    event::Meet meet = seat_->counters.end(end, run_->history());
+    // A graph's replays may be counted late, so there a validation only seems to have train steps in it.
+    if (ring_ && ring_->has_lanes() && end.split != train_split) meet.doubt.reset();
+    post(event(context, std::move(meet)));
     return true;
   });
 }
@@ -159,7 +220,7 @@ Result<bool> Conversation::handle(message::Fault& fault, const Context& context)
 Result<bool> Conversation::handle(message::End& end, const Context& context) {
   const bool over_socket = context.arrival.line > 0;
   if (over_socket && !drain_ring()) return false;
-  if (run_) leave({end.outcome, end.message}, context.id);
+  if (run_) leave({.state = end.outcome, .message = end.message, .left_early = end.left_early}, context.id);
   return true;
 }
 
@@ -228,15 +289,31 @@ Result<bool> Conversation::handle(message::Carry& piece, const Context& context)
 }
 
 Result<bool> Conversation::handle(message::Dropped& dropped, const Context& context) {
-  return seat_->counters.admit(dropped.split).map([&] {
-    seat_->counters.skip(dropped);
-    const std::string reason = fmt::format("rank {}: {}", rank_, dropped.reason.value_or("its ring was full"));
-    run_->bus().post(event(context, event::Gap{dropped.split, dropped.count, reason}));
+  const std::string reason = fmt::format("rank {}: {}", rank_, dropped.reason.value_or("its ring was full"));
+  Batch last{.split = dropped.split};
+  return admit_batch(last, context.arrival, dropped.count).map([&] {
+    post(event(context, event::Gap{last.split, dropped.count, reason, {}, last.filing}));
     if (!dropped.reason)
       run_->diagnostics().warn("ring",
                                "events were dropped because it was full; raise spill_mb or ring_mb, or log less often");
     return true;
   });
+}
+
+Result<bool> Conversation::handle(message::Incomplete& value, const Context& context) {
+  return seat_->counters.admit(value.split).map([&] {
+    const std::string reason = fmt::format("{}{}", value.approximate ? approximate_prefix : "", value.reason);
+    post(event(context, event::Gap{value.split, 0, reason, value.name}));
+    return true;
+  });
+}
+
+/// A mistake is told to each `hello`, which must not go on with other settings.
+Result<bool> Conversation::handle(message::Configure& configure, const Context& context) {
+  config_ = registry_.config_for(configure);
+  ++lines_not_counted_;
+  answer_now(context.id);
+  return true;
 }
 
 Result<bool> Conversation::handle(message::UsesGpu& uses, const Context& context) {

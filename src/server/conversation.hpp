@@ -52,6 +52,7 @@ class Conversation {
   bool dispatch(Request& request, const Arrival& arrival);
   Result<bool> handle(message::Hello& hello, const Context& context);
   Result<bool> handle(message::StartSplit& start, const Context& context);
+  Result<bool> handle(message::SetPosition& position, const Context& context);
   Result<bool> handle(Batch& batch, const Context& context);
   Result<bool> handle(message::EndSplit& end, const Context& context);
   Result<bool> handle(message::Fault& fault, const Context& context);
@@ -64,6 +65,8 @@ class Conversation {
   Result<bool> handle(message::Relay& relay, const Context& context);
   Result<bool> handle(message::Carry& piece, const Context& context);
   Result<bool> handle(message::Dropped& dropped, const Context& context);
+  Result<bool> handle(message::Incomplete& value, const Context& context);
+  Result<bool> handle(message::Configure& configure, const Context& context);
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
   Result<bool> handle(message::Guarded& guarded, const Context& context);
   Result<bool> handle(message::HandsOver& hands_over, const Context& context);
@@ -78,7 +81,19 @@ class Conversation {
   Result<void> take_record(const Record& record, const Inflow::Popped& popped);
   void note_lost_records(const message::Rejoin& rejoin, const Arrival& arrival);
   void dismiss(RankState outcome, std::string_view why);
-  Result<void> admit_batch(Batch& batch);
+  /// Numbers the batch, after posting what must come before it.
+  Result<void> admit_batch(Batch& batch, const Arrival& arrival, std::int64_t count = 1);
+
+  void note_refused(const Request& request, const std::string& reason, const Arrival& arrival);
+  void mark_if_refused(const std::string& split, const Arrival& arrival);
+
+  /// For an event that the rank's counters follow.
+  void post(Event event, std::size_t bytes = 0);
+
+  /// The same for one that a request calls for before its own. It has no place in the ring, so after a snapshot that
+  /// ends with it the request is read again.
+  void post_first(const Arrival& arrival, decltype(Event::body) body);
+
   std::pair<std::string, std::int64_t> batch_in_flight();
 
   std::shared_ptr<Ticket> ticket(const MessageId& id, std::string results = {}, bool wants_report = false);
@@ -88,6 +103,8 @@ class Conversation {
 
   Registry& registry_;
   Peer peer_;
+  Result<JobConfig> config_;
+  std::size_t lines_not_counted_ = 0;      // they came before the user's own
   std::shared_ptr<Ticket> silent_ticket_;  // for the messages without an `id`
   std::vector<Fd> passed_;
   std::optional<Inflow> offered_ring_;  // with a `hello` that has to wait
@@ -97,7 +114,8 @@ class Conversation {
   std::shared_ptr<Run> run_;
   Seat* seat_ = nullptr;
   int rank_ = 0;
-  bool steps_aside_ = false;  // the sidecar is ending, and leaves the rank open for another
+  std::optional<std::string> refusal_;  // of a line whose split is not known, until the next one shows a likely split
+  bool steps_aside_ = false;            // the sidecar is ending, and leaves the rank open for another
 
   // These outlast the seat, since the client looks for a heartbeat until its `end` is answered.
   std::optional<Inflow> ring_;

@@ -35,9 +35,9 @@ Result<void> Conversation::take_record(const Record& record, const Inflow::Poppe
     }
     Request request{{}, std::move(*batch)};
     dispatch(request, arrival);
-  } else if (admit_batch(*batch)) {
+  } else if (admit_batch(*batch, arrival)) {
     const std::string reason = fmt::format("rank {}'s GPU did not finish step {}", rank_, batch->step.value_or(0));
-    run_->bus().post(event({{}, arrival}, event::Gap{batch->split, 1, reason}));
+    post(event({{}, arrival}, event::Gap{batch->split, 1, reason, {}, batch->filing}));
   }
   return {};
 }

@@ -3,75 +3,211 @@
 #include "core/split.hpp"
 
 namespace sw {
+namespace {
 
-Counters::Counters(const Resume& resume, const std::map<std::string, SplitPosition>& earlier)
-    : resumed_epochs_(resume.epoch) {
-  for (const auto& [split, position] : earlier) splits_[split] = {position.step, position.epoch};
-  splits_[std::string(train_split)] = {resume.step, resume.epoch};
+std::uint64_t kind_of(const Batch& batch) {
+  if (batch.scalars.empty() && batch.tensors.empty()) return 0;
+  return std::hash<std::string>()(batch.scalars.empty() ? batch.tensors.back().name : batch.scalars.front().name);
 }
+
+}  // namespace
 
 Result<void> Counters::admit(const std::string& split) {
   if (splits_.size() >= limits::splits && !splits_.contains(split)) {
     return refuse(Refusal::too_large, "there is no room for split {}: a run holds at most {}", split, limits::splits);
   }
-  splits_.try_emplace(split, Split{.times_ended = resumed_epochs_});
+  splits_.try_emplace(split);
   return {};
 }
 
-void Counters::start(const message::StartSplit& start) { splits_.at(start.split).stated_epoch = start.epoch; }
-
-void Counters::number(Batch& batch) {
-  Split& split = splits_.at(batch.split);
-  split.step = batch.step = batch.step.value_or(split.step.value_or(0) + 1);
-  split.open_epoch = batch.epoch = batch.epoch.value_or(split.stated_epoch.value_or(split.times_ended + 1));
-  latest_ = batch.split;
+std::optional<Descent> Counters::descent_before(const Batch& batch, const History& history) const {
+  if (trained_ || batch.split != train_split) return std::nullopt;
+  const auto epoch = batch.epoch ? batch.epoch : splits_.at(batch.split).stated_epoch;
+  const auto from = start_ != StartingPoint() ? start_ : history.locate_first_batch(batch.step, epoch);
+  const StartingPoint point = from.value_or(StartingPoint());
+  return Descent{point, !from, epoch.value_or(std::max(point.epochs_done, epochs_done_) + 1)};
 }
 
-void Counters::skip(const message::Dropped& dropped) {
-  Batch last{.split = dropped.split, .step = last_step(dropped.split).value_or(0) + dropped.count};
-  last.epoch = splits_.at(dropped.split).open_epoch;
-  number(last);
+std::int64_t Counters::train_epoch() const {
+  const Split& train = splits_.at(std::string(train_split));
+  if (train.open && train.open->epoch_stated) return train.open->at.epoch;
+  return train.stated_epoch.value_or(train.open ? train.open->at.epoch : epochs_done_ + 1);
 }
 
-event::Meet Counters::end(const message::EndSplit& end) {
-  Split& split = splits_.at(end.split);
-  const std::int64_t epoch = split.open_epoch.value_or(split.stated_epoch.value_or(split.times_ended + 1));
-  split = {split.step, split.times_ended + 1};
-  return {end.split, epoch, end.step.value_or(last_step(std::string(train_split)).value_or(0)), split.step.value_or(0),
-          end.ranks};
+/// False for a few numbers between two epochs, or at steps of another kind.
+bool Counters::trains(const Batch& batch) const {
+  const auto& open = splits_.at(batch.split).open;
+  if (open && open->trains && batch.step >= position_.step) return true;
+  const auto commonest = std::ranges::max_element(kinds_, {}, &BatchKind::count);
+  return commonest == kinds_.end() || commonest->name == batch.filing.kind || batch.filing.kind == 0 ||
+         std::ranges::count(batch.scalars, "loss", &Scalar::name) > 0 ||
+         std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.name == "loss" || one.count() != 1; });
+}
+
+void Counters::number_train(Batch& batch, std::int64_t count) const {
+  const Split& train = splits_.at(batch.split);
+  Filing& filing = batch.filing;
+  filing.kind = kind_of(batch);
+  // Nobody knows the steps of lost batches where the loop gives them.
+  if (!batch.step && filing.kind == 0 && train.steps_stated)
+    std::tie(batch.step, filing.step_stated) = std::pair(train.step, true);
+  batch.step = batch.step.value_or(train.step.value_or(position_.step) + count);
+  if (!batch.epoch) batch.epoch = train_epoch();
+  if (batch.sampled) return;
+  filing.trains = trains(batch);
+  const auto kind = std::ranges::find(kinds_, filing.kind, &BatchKind::name);
+  const std::int64_t earlier = kind != kinds_.end() ? kind->step : kinds_.empty() ? start_.position.step : 0;
+  filing.went_back = filing.step_stated && filing.kind != 0 && batch.step < earlier;
+}
+
+void Counters::number(Batch& batch, const History& history, std::int64_t count) const {
+  const Split& split = splits_.at(batch.split);
+  Filing& filing = batch.filing = {.step_stated = batch.step.has_value(),
+                                   .epoch_stated = batch.epoch || split.stated_epoch,
+                                   .sampled = batch.sampled};
+  if (batch.split == train_split) {
+    number_train(batch, count);
+  } else {
+    const bool at_train_step = batch.at_train_step && !batch.step;
+    const bool has_position = trained_ || start_.trained;
+    const auto [at, basis] = place(batch.split, has_position ? batch.step : std::nullopt, batch.epoch, history);
+    filing.own_step = !batch.step && !at_train_step;
+    filing.basis = basis == Basis::untrained_step && !at_train_step ? Basis::untrained : basis;
+    batch.epoch = at.epoch;
+    if (at_train_step && has_position) batch.step = at.step;
+    if (!batch.step && !split.step) {
+      // The batches of a checkpoint that is only evaluated must not take the numbers of a later one's.
+      const bool only_evaluates = !trained_ && start_.trained;
+      batch.step = history.counts(batch.split, only_evaluates ? history.at_step(INT64_MAX) : start_).split_step + count;
+    }
+    if (!batch.step) batch.step = *split.step + count;
+  }
+  filing.at = {*batch.step, *batch.epoch};
+}
+
+event::Start Counters::start(const message::StartSplit& start) const {
+  const auto& open = splits_.at(start.split).open;
+  // Numbers that were logged between two epochs belong to the one that starts.
+  return {start.split, start.epoch, start.items, open && (start.split != train_split || open->trains)};
+}
+
+void Counters::follow_start(const StartingPoint& point) {
+  start_ = point;
+  position_ = point.position;
+  epochs_done_ = std::max(point.epochs_done, train_ends_ > 0 ? epochs_done_ : 0);
+  has_epochs_ = point.has_epochs || announced_ || train_ends_ > 0;
+}
+
+void Counters::follow_train_batch(const Filing& filing, OpenEpoch& open) {
+  constexpr std::size_t most_kinds = 16;
+  has_epochs_ |= filing.epoch_stated;
+  if (filing.trains) {
+    if (filing.went_back || filing.at.step > position_.step) position_.step = filing.at.step;
+    position_.epoch = filing.at.epoch;
+    open.trains = true;
+    open.counts_steps |= !filing.step_stated;
+  }
+  if (filing.sampled || filing.kind == 0) return;
+  auto kind = std::ranges::find(kinds_, filing.kind, &BatchKind::name);
+  if (kind == kinds_.end() && kinds_.size() < most_kinds) kind = kinds_.insert(kind, {filing.kind});
+  if (kind != kinds_.end()) *kind = {filing.kind, filing.at.step, kind->count + 1};
+}
+
+void Counters::follow_batch(const std::string& name, const Filing& filing, std::int64_t count) {
+  Split& split = splits_[name];
+  OpenEpoch& open = split.open ? *split.open : split.open.emplace();
+  const bool of_train = name == train_split;
+  const bool at_train_step = !of_train && !filing.own_step && !filing.step_stated && filing.basis < Basis::untrained;
+  if (!at_train_step) split.step = filing.at.step;
+  split.steps_stated = filing.step_stated;
+  if (of_train) follow_train_batch(filing, open);
+  if (!filing.sampled && (!of_train || filing.trains || !filing.step_stated)) open.add_step(filing.at.step, count);
+  if (!filing.sampled && !of_train) {
+    open.add_to_stretch(position_.step, count);
+    open.counts_steps |= filing.own_step;
+  }
+  if (filing.epoch_stated || !open.epoch_stated) open.at.epoch = filing.at.epoch;
+  open.at.step = position_.step;
+  open.basis = filing.basis;
+  open.train_ends = train_ends_;
+  open.epoch_stated |= filing.epoch_stated;
+  if (latest_ != name) latest_ = name;
+}
+
+void Counters::follow_end(const event::Meet& end) {
+  constexpr std::size_t most_recent_ends = 256;
+  Split& split = splits_[*end.split];
+  const bool trained_in_it = split.open && split.open->trains;
+  split.open.reset();
+  if (!end.pooled) return;
+  split.stated_epoch.reset();
+  if (end.asked()) split.ended_at = end.at.step;
+  split.ended_for_it |= !end.asked();
+  if (*end.split != train_split) {
+    const bool is_baseline = trained_ && end.basis >= Basis::untrained;
+    if (!is_baseline) split.ends_counted = end.at.epoch;
+    return;
+  }
+  has_epochs_ = true;
+  announced_ = false;
+  position_ = {std::max(position_.step, end.at.step), end.at.epoch};
+  epochs_done_ = end.at.epoch;
+  train_ends_ += trained_in_it || !start_.trained ? 1 : 0;
+  if (recent_ends_.size() == most_recent_ends) recent_ends_.erase(recent_ends_.begin());
+  recent_ends_.push_back(position_);
 }
 
 void Counters::follow(const Event& event) {
   if (const auto* batch = std::get_if<Batch>(&event.body)) {
-    Split& split = splits_.try_emplace(batch->split, Split{.times_ended = resumed_epochs_}).first->second;
-    split.step = batch->step;
-    split.open_epoch = batch->epoch;
-    latest_ = batch->split;
-  } else if (const auto* started = std::get_if<event::Start>(&event.body); started && admit(started->split)) {
-    start({started->split, started->epoch});
-  } else if (const auto* gap = std::get_if<event::Gap>(&event.body); gap && gap->count > 0 && admit(gap->split)) {
-    skip({gap->split, gap->count});
-  } else if (const auto* meet = std::get_if<event::Meet>(&event.body); meet && meet->split && admit(*meet->split)) {
-    end({*meet->split});
+    follow_batch(batch->split, batch->filing, 1);
+  } else if (const auto* gap = std::get_if<event::Gap>(&event.body); gap && gap->last) {
+    follow_batch(gap->split, *gap->last, gap->count);
+  } else if (const auto* meet = std::get_if<event::Meet>(&event.body); meet && meet->split) {
+    follow_end(*meet);
+  } else if (const auto* started = std::get_if<event::Start>(&event.body)) {
+    Split& split = splits_[started->split];
+    split.stated_epoch = started->epoch;
+    if (started->again) split.open.reset();
+    if (started->split != train_split || !started->epoch || trained_) return;
+    announced_ = !has_epochs_ || start_.trained;
+    if (start_.trained && !start_.has_epochs) position_.epoch = std::max(position_.epoch, *started->epoch - 1);
+    has_epochs_ = true;
+  } else if (const auto* resumed = std::get_if<event::Resumed>(&event.body)) {
+    resumed_ = resumed->point;
+    follow_start(resumed->point);
+  } else if (const auto* descent = std::get_if<Descent>(&event.body)) {
+    // Ends that came before at no known position were the baseline, and do not count.
+    for (auto& [name, split] : splits_) {
+      if (!start_.trained) split.ends_counted.reset();
+    }
+    const bool had_epochs = has_epochs_;
+    if (!start_.trained) follow_start(descent->from);
+    has_epochs_ |= had_epochs;
+    trained_ = true;
   }
+}
+
+bool Counters::is_open(const std::string& split) const {
+  const auto found = splits_.find(split);
+  return found != splits_.end() && found->second.open;
 }
 
 std::vector<std::string> Counters::open_splits() const {
   std::vector<std::string> open;
   for (const auto& [name, split] : splits_) {
-    if (split.open_epoch) open.push_back(name);
+    if (split.open) open.push_back(name);
   }
   return open;
 }
 
 std::optional<std::int64_t> Counters::last_step(const std::string& split) const {
   const auto found = splits_.find(split);
-  return found == splits_.end() ? std::nullopt : found->second.step;
+  if (found != splits_.end() && found->second.step) return found->second.step;
+  return split == train_split && start_.trained ? std::optional(position_.step) : std::nullopt;
 }
 
 std::pair<std::string, std::int64_t> Counters::next_batch() const {
-  const auto found = splits_.find(latest_);
-  const std::string split = found != splits_.end() && found->second.open_epoch ? latest_ : std::string(train_split);
+  const std::string split = is_open(latest_) ? latest_ : std::string(train_split);
   return {split, last_step(split).value_or(0) + 1};
 }
 

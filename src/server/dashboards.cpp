@@ -6,9 +6,15 @@
 
 namespace sw {
 
-Dashboards::Dashboards(const Config& config, const std::filesystem::path& dir, Ledger& ledger, Diagnostics& diagnostics)
-    : dir_(dir), ledger_(ledger), diagnostics_(diagnostics), scraped_(config.prometheus.has_value()) {
-  if (config.tensorboard) tensorboard_.emplace(dir, ledger.with([](Report& report) { return report.attempt; }));
+Dashboards::Dashboards(bool tensorboard, bool scraped, const std::filesystem::path& dir, const History& history,
+                       Ledger& ledger, Diagnostics& diagnostics)
+    : dir_(dir), ledger_(ledger), diagnostics_(diagnostics), scraped_(scraped) {
+  if (tensorboard) tensorboard_.emplace(dir, ledger.with([](Report& report) { return report.attempt; }), history);
+}
+
+void Dashboards::conclude() {
+  const auto written = tensorboard_ ? tensorboard_->conclude() : Checked<void>();
+  if (!written) diagnostics_.warn("tensorboard", written.error().message);
 }
 
 void Dashboards::take(const Event& event) {
@@ -17,9 +23,10 @@ void Dashboards::take(const Event& event) {
 }
 
 void Dashboards::write_files(const Event& event) {
+  if (const auto* descent = std::get_if<Descent>(&event.body)) tensorboard_->descend(*descent);
   for (const StepValues& step : event.closed_steps) tensorboard_->add(step);
   for (const Met& met : event.met) {
-    if (met.values && met.to_store) tensorboard_->add(*met.values);
+    if (met.values && met.values->pooled && met.to_store) tensorboard_->add(*met.values);
   }
   if (!event.checkpoint) return;
   // The step in which a rank died never closes, and it is the one that people look for.

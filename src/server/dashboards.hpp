@@ -14,12 +14,11 @@ namespace sw {
 
 class Dashboards {
  public:
-  Dashboards(const Config& config, const std::filesystem::path& dir, Ledger& ledger, Diagnostics& diagnostics);
+  Dashboards(bool tensorboard, bool scraped, const std::filesystem::path& dir, const History& history, Ledger& ledger,
+             Diagnostics& diagnostics);
 
-  /// The attempt goes on where another sidecar left it.
-  void carry_on() {
-    if (tensorboard_) tensorboard_->carry_on();
-  }
+  /// Once the attempt's last points are committed.
+  void conclude();
 
   /// On the bus's thread, once the report holds what the event brought.
   void take(const Event& event);

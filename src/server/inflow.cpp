@@ -2,9 +2,9 @@
 
 namespace sw {
 
-Result<Inflow> Inflow::attach(std::vector<Fd>& passed, int version, int lanes) {
+Result<Inflow> Inflow::attach(std::vector<Fd>& passed, int lanes) {
   Inflow inflow;
-  inflow.with_spills_ = version > 1;
+
   for (int i = 0; i <= lanes; ++i) {
     if (auto added = inflow.add_lane(passed); !added) return pass_on(added);
   }
@@ -12,12 +12,12 @@ Result<Inflow> Inflow::attach(std::vector<Fd>& passed, int version, int lanes) {
 }
 
 Result<void> Inflow::add_lane(std::vector<Fd>& passed) {
-  const std::ptrdiff_t count = with_spills_ ? 2 : 1;
+  constexpr std::ptrdiff_t count = 2;  // the ring and its spill
   if (std::ssize(passed) < count) {
     passed.clear();
     return refuse(Refusal::unavailable, "a ring's descriptors did not come; the sidecar may have too many open files");
   }
-  auto ring = RingReader::attach(passed[0].get(), with_spills_ ? std::move(passed[1]) : Fd());
+  auto ring = RingReader::attach(passed[0].get(), std::move(passed[1]));
   passed.erase(passed.begin(), passed.begin() + count);
   if (rings_.size() > limits::lanes) return refuse(Refusal::too_large, "a client may have {} lanes", limits::lanes);
   return std::move(ring).map([&](RingReader&& reader) { rings_.push_back({std::move(reader)}); });
@@ -63,15 +63,18 @@ Result<std::optional<Record>> Inflow::peek() {
 Inflow::Popped Inflow::pop(const Record& record) {
   auto& [reader, read_since_pressing] = rings_[peeked_];
   reader.pop(record);
-  if (!with_spills_) return {};
+
   read_since_pressing += record.header.bytes();
-  const bool pressing = read_since_pressing >= reader.capacity() / 4;
+  // A large state is saved less often, as far as the spill can hold what comes meanwhile.
+  const bool pressing =
+      read_since_pressing >=
+      std::max<std::uint64_t>(reader.capacity() / 4, std::min(snapshot_bytes_, reader.spill_bytes() / 4));
   if (pressing) read_since_pressing = 0;
   return {{InputPosition::Of::ring, static_cast<int>(peeked_), reader.cursor()}, pressing};
 }
 
 void Inflow::keep_in_touch(const Seating& seating) {
-  if (!with_spills_) return;
+  snapshot_bytes_ = seating.snapshot_bytes;
   rings_.front().reader.beat();
   for (std::size_t i = 0; i < rings_.size(); ++i) rings_[i].reader.release(seating.released.at(i));
 }

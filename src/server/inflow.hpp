@@ -9,10 +9,11 @@ namespace sw {
 
 class Inflow {
  public:
-  /// Takes the descriptors of a ring of that version, and of its lanes, from the front of `passed`.
-  static Result<Inflow> attach(std::vector<Fd>& passed, int version, int lanes);
+  /// Takes the descriptors of a ring and of its lanes from the front of `passed`.
+  static Result<Inflow> attach(std::vector<Fd>& passed, int lanes);
 
   Result<void> add_lane(std::vector<Fd>& passed);
+  [[nodiscard]] bool has_lanes() const { return rings_.size() > 1; }
 
   /// Goes to where the rank has got. False if records that it needs have been released.
   bool seek(const Bookmark& mark);
@@ -40,7 +41,7 @@ class Inflow {
 
   [[nodiscard]] std::size_t lane_with_a_record() const;
 
-  bool with_spills_ = false;
+  std::uint64_t snapshot_bytes_ = 0;
   std::vector<Ring> rings_;  // the lanes come after the first
   std::size_t peeked_ = 0;
   std::uint64_t stored_ = 0;

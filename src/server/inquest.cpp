@@ -25,7 +25,8 @@ void Inquest::observe(Event& event) {
   } else if (std::holds_alternative<event::Mark>(event.body)) {
     look_for_stall(event);
   } else {
-    ranks_[event.origin.rank].waits = std::holds_alternative<event::Meet>(event.body);
+    const auto* meet = std::get_if<event::Meet>(&event.body);
+    ranks_[event.origin.rank].waits = meet != nullptr && meet->asked();
     stall_watch_.note_activity(event.now);
     note_progress(event);
   }

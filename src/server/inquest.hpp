@@ -2,6 +2,8 @@
 // that has run out of memory or reported an error.
 #pragma once
 
+#include <atomic>
+
 #include "pipeline/event.hpp"
 #include "postmortem/last_steps.hpp"
 #include "postmortem/stall_watch.hpp"

@@ -9,7 +9,7 @@
 namespace sw {
 namespace {
 
-constexpr int note_version = 2;  // enumerations cross as numbers, so a change to them is a new version
+constexpr int note_version = 3;  // enumerations cross as numbers, so a change to them is a new version
 
 /// Each note is an array of its fields. `pass_fields` lists them once, for writing and for reading.
 class Writer {
@@ -24,6 +24,7 @@ class Writer {
 
  private:
   void put(Time time) { put(time.time_since_epoch().count()); }
+  void put(const Position& at) { put(Json::array({at.step, at.epoch})); }
   void put(const Values& values) {
     Json& pairs = json.emplace_back(Json::array());
     for (const auto& [name, value] : values) pairs.push_back(Json::array({name, encode(value)}));
@@ -50,6 +51,8 @@ class Reader {
 
  private:
   static void get(const Json& json, Time& time) { time = Time(std::chrono::nanoseconds(json.get<std::int64_t>())); }
+  static void get(const Json& json, Position& at) { at = {json.at(0), json.at(1)}; }
+
   static void get(const Json& json, Values& values) {
     for (const Json& pair : json) values[pair.at(0)] = decode_value(pair.at(1));
   }
@@ -76,16 +79,17 @@ void pass_fields(Pass& pass, Note& note) {
                  [&](event::Share& share) {
                    event::Meet& terms = share.terms;
                    pass(share.id.number, share.ranks, share.missing);
-                   pass(terms.split, terms.epoch, terms.train_step, terms.split_step, terms.ranks, terms.parting);
+                   pass(terms.split, terms.at, terms.split_step, terms.ranks, terms.ending, terms.basis);
+                   pass(terms.pooled, terms.closes_epoch, terms.goes_by_epoch, terms.is_a_guess, terms.names_by_epoch);
                    pass.bytes(share.tally);
                  },
                  [&](event::Outcome& outcome) {
-                   auto& [should_save, obsolete_epochs, best_epoch] = outcome.keeping;
+                   auto& [should_save, obsolete_steps, obsolete_epochs, best] = outcome.keeping;
                    EpochValues& values = outcome.values;
-                   pass(outcome.number, outcome.to_store, outcome.should_stop, should_save, obsolete_epochs,
-                        best_epoch);
+                   pass(outcome.number, outcome.to_store, outcome.should_stop, should_save, obsolete_steps,
+                        obsolete_epochs, best);
                    pass(values.split, values.epoch, values.step, values.split_step, values.time, values.values,
-                        values.complete, values.incomplete);
+                        values.complete, values.incomplete, values.basis, values.closes_epoch);
                  },
                  [&](Stop& stop) { pass(stop.reason, stop.message, stop.rank, stop.time); },
                  [&](Failure& failure) {

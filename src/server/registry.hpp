@@ -17,7 +17,14 @@ class Registry {
       : services_(services), announce_(std::move(announce)) {}
 
   /// Nothing if the `hello` must wait for an earlier connection or attempt to wind down.
-  Result<std::optional<Admission>> admit(const message::Hello& hello, const Peer& peer);
+  Result<std::optional<Admission>> admit(const message::Hello& hello, const JobConfig& config, const Peer& peer);
+
+  [[nodiscard]] const JobConfig& config() const { return services_.config; }
+
+  /// A sidecar that a client started has that client's configuration, which is no other job's default.
+  [[nodiscard]] Result<JobConfig> config_for(const message::Configure& job) const {
+    return load_job_config(job, services_.facts.starter == Starter::client ? JobConfig() : config());
+  }
 
   /// Null if no such run is open. Several nodes of one run may share a machine; it gives the first of them.
   std::shared_ptr<Run> find(const std::optional<std::string>& name);
@@ -26,11 +33,10 @@ class Registry {
   std::shared_ptr<Run> find(const std::string& name, int node);
 
   /// The report of a run that is not open, from its folder.
-  [[nodiscard]] Result<std::string> stored_report(const std::optional<std::string>& name) const;
+  [[nodiscard]] Result<std::string> stored_report(const std::optional<std::string>& name);
 
-  [[nodiscard]] std::string name_or_default(const std::optional<std::string>& name) const {
-    return name.value_or(services_.config.run_name);
-  }
+  /// The default is `--name`, or else the last run that had none.
+  std::string name_or_default(const std::optional<std::string>& name);
 
   /// Of the open runs and the last that have ended, so that a scraper sees how they did.
   std::vector<RunGauges> gauges();
@@ -50,10 +56,17 @@ class Registry {
   struct Entry {
     std::shared_ptr<Run> run;
     std::optional<Instant> quiet_since;
+    std::optional<Job> job;  // if it has no name of its own
+    int first_process = 0;
   };
 
-  [[nodiscard]] std::string name_for(const message::Hello& hello) const;
-  Result<std::shared_ptr<Run>> open(const Key& key, const message::Hello& hello, bool may_revive);
+  [[nodiscard]] std::optional<std::string> stated_name(const message::Hello& hello) const;
+  std::optional<std::string> name_of_job(const message::Hello& hello);
+  Result<std::string> new_name(const message::Hello& hello) const;
+  Result<std::optional<Admission>> admit_to(const Key& key, const message::Hello& hello, const JobConfig& config,
+                                            const Peer& peer);
+  Result<std::shared_ptr<Run>> open(const Key& key, const message::Hello& hello, Result<Charter> charter,
+                                    bool may_revive);
   Result<std::shared_ptr<Run>> start(const Key& key, Charter charter, RunLock lock);
   Result<std::shared_ptr<Run>> revive(const Key& key, Revival revival, RunLock lock);
   [[nodiscard]] std::filesystem::path folder_of(const Key& key) const;
@@ -63,6 +76,7 @@ class Registry {
   std::function<void(const std::filesystem::path&)> announce_;
   std::mutex mutex_;
   std::map<Key, Entry> runs_;
+  std::string last_unnamed_;
   std::deque<std::pair<Key, RunGauges>> ended_;  // oldest first; only while there is a Prometheus endpoint
 };
 

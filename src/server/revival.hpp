@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/bookmarks.hpp"
+#include "server/config.hpp"
 #include "store/snapshot.hpp"
 
 namespace sw {
@@ -11,6 +12,7 @@ struct Charter {
   message::Hello first;
   RunSettings settings;
   Goals goals;  // those of the settings, completed
+  RunConfig config;
 };
 
 struct Revival {

@@ -13,7 +13,6 @@ struct Seat : Bookmark {
   std::shared_ptr<Outbox> listener;    // gets the stop; kept until the peer's last event is processed
   std::shared_ptr<Process> to_signal;  // if it said `"signal":true`
   std::optional<std::string> error_file;  // where torchrun looks for the reason of its failure
-  bool official = false;                  // it is one of our clients, which print diagnostics for a background sidecar
 };
 
 enum class Claim : std::uint8_t {

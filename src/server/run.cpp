@@ -1,6 +1,7 @@
 #include "server/run.hpp"
 
 #include "pipeline/stages.hpp"
+#include "wire/encode.hpp"
 
 namespace sw {
 namespace {
@@ -9,11 +10,6 @@ std::vector<MetricSpec> with_ignore_index(const RunSettings& settings) {
   std::vector<MetricSpec> metrics = settings.metrics;
   for (MetricSpec& metric : metrics) metric.ignore_index = metric.ignore_index.value_or(settings.ignore_index);
   return metrics;
-}
-
-std::map<std::string, SplitPosition> positions_for(const message::Hello& hello, PointWriter& points) {
-  if (!hello.resume) return {};
-  return points.positions_at(hello.resume->step).value_or(std::map<std::string, SplitPosition>());
 }
 
 Meanings meanings_of(const RunSettings& settings, const Goals& goals) {
@@ -31,15 +27,16 @@ Meanings meanings_of(const RunSettings& settings, const Goals& goals) {
 
 }  // namespace
 
-Run::Run(std::string name, Attempt attempt, Charter charter, Services& services)
+Run::Run(std::string name, Attempt attempt, History history, Charter charter, Services& services)
     : services_(services),
       attempt_(std::move(attempt)),
+      history_(std::move(history)),
       charter_(std::move(charter)),
       metrics_(with_ignore_index(settings_)),
-      diagnostics_(services.config.diagnostics, [this](const std::string& line) { say(line); }),
+      diagnostics_(charter_.config.diagnostics, [this](const std::string& line) { say(line); }),
       context_{settings_,
                metrics_,
-               services.config.deadlines,
+               charter_.config.deadlines,
                charter_.first.world_size.value_or(1),
                diagnostics_,
                attempt_.points,
@@ -47,21 +44,22 @@ Run::Run(std::string name, Attempt attempt, Charter charter, Services& services)
                bookmarks_.behind(),
                charter_.goals,
                attempt_.dir,
-               charter_.first.resume,
-               services.config.system_seconds,
-               charter_.first.node()},
-      resumed_positions_(positions_for(charter_.first, attempt_.points)),
+               charter_.config.system_seconds,
+               charter_.first.node(),
+               &history_,
+               &stopping_},
       ledger_({.run = std::move(name),
                .attempt = attempt_.points.attempt(),
                .ranks = std::vector<RankReport>(world_size())},
               attempt_.dir, diagnostics_),
-      dashboards_(services.config, attempt_.dir, ledger_, diagnostics_),
+      dashboards_(charter_.config.tensorboard, services.config.prometheus.has_value(), attempt_.dir, history_, ledger_,
+                  diagnostics_),
       launcher_restarts_(charter_.first.signal && charter_.first.launcher && charter_.first.launcher->will_restart),
       roster_(charter_.first),
       bus_(make_stages(context_), [this](Event& event) { settle(event); }) {}
 
 void Run::begin() {
-  attempt_.points.describe(context_.resume, meanings_of(settings_, context_.goals));
+  attempt_.points.describe(meanings_of(settings_, context_.goals));
   bus_.post({.origin = {wall_now()}});
 }
 
@@ -71,7 +69,7 @@ Result<void> Run::revive(Revival revival) {
   if (!revival.rest.intact() || !revival.rest.exhausted())
     return refuse(Refusal::unavailable, "its snapshot is damaged");
   bookmarks_.load(std::move(revival.marks), std::move(revival.stored));
-  dashboards_.carry_on();
+
   attempt_.warning = "another sidecar took over after the one before it had gone";
 
   const std::scoped_lock lock(mutex_);
@@ -105,14 +103,14 @@ void Run::say(const std::string& line) {
   if (services_.facts.starter != Starter::client) return print_to_stderr(line);
   const std::scoped_lock lock(mutex_);
   const auto seats = roster_.seats();
-  const auto printer = std::ranges::find_if(seats, [](const Seat& seat) { return seat.official && seat.listener; });
+  const auto printer = std::ranges::find_if(seats, [](const Seat& seat) { return seat.replays && seat.listener; });
   if (printer != seats.end()) printer->listener->send_now(diagnostic_line(line));
 }
 
 void Run::ask_if_gpus_are_busy() {
   const std::scoped_lock lock(mutex_);
   for (const Seat& seat : roster_.seats()) {
-    if (seat.official && seat.listener) seat.listener->send_now("{\"type\":\"_is_gpu_busy\"}\n");
+    if (seat.replays && seat.listener) seat.listener->send_now("{\"type\":\"_is_gpu_busy\"}\n");
   }
 }
 

@@ -20,7 +20,7 @@ namespace sw {
 /// What the runs of one sidecar share. It outlives them.
 struct Services {
   Config config;
-  Supervisor supervisor{config.deadlines};
+  Supervisor supervisor;
   SidecarFacts facts;  // a sidecar that a client started has no stderr, so the clients print its diagnostics
   std::atomic<bool> suspending = false;  // a signal is ending it, and its trainers may go on with another
 };
@@ -28,7 +28,7 @@ struct Services {
 class Run {
  public:
   /// Nobody is seated yet. One of the next two must follow.
-  Run(std::string name, Attempt attempt, Charter charter, Services& services);
+  Run(std::string name, Attempt attempt, History history, Charter charter, Services& services);
 
   void begin();
 
@@ -41,6 +41,7 @@ class Run {
   [[nodiscard]] const std::filesystem::path& dir() const { return attempt_.dir; }
   [[nodiscard]] int attempt() const { return attempt_.points.attempt(); }
   [[nodiscard]] int world_size() const { return context_.world_size; }
+  [[nodiscard]] const History& history() const { return history_; }
   [[nodiscard]] Ledger& ledger() { return ledger_; }
   [[nodiscard]] Nodes& nodes() { return nodes_; }
   [[nodiscard]] Bus& bus() { return bus_; }
@@ -55,6 +56,10 @@ class Run {
   [[nodiscard]] bool abandoned() const { return abandoned_; }
 
   Result<Claim> consider(const message::Hello& hello, const Peer& peer);
+
+  /// True if a `hello` that names no run can only mean a rank of this attempt that is not connected.
+  bool awaits(const message::Hello& hello);
+  bool has_connected_rank();
 
   /// An awaited rank is lost once its process is dead or its time is up.
   void expire(Instant now);
@@ -93,7 +98,7 @@ class Run {
  private:
   void settle(Event& event);
   void note_progress(const Event& event);
-  void note_values(const Event& event);
+  void note_values(const Event& event, bool with_progress);
   void fail_store(Event& event, Cause cause);
   void commit(Event& event);
   void save_report(Event& event);
@@ -109,11 +114,13 @@ class Run {
 
   Services& services_;
   Attempt attempt_;
+  const History history_;
   Charter charter_;
   const RunSettings& settings_ = charter_.settings;
   std::vector<MetricSpec> metrics_;
   Diagnostics diagnostics_;
   std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> stopping_ = false;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_replaying_rank_ = false;
   std::atomic<bool> left_open_ = false;  // for another sidecar
@@ -121,7 +128,7 @@ class Run {
   Answers answers_;
   ProgressWatch progress_;
   RunContext context_;
-  std::map<std::string, SplitPosition> resumed_positions_;
+
   Ledger ledger_;
   Dashboards dashboards_;
 

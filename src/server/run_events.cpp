@@ -24,7 +24,7 @@ void Run::settle(Event& event) {
   }
   nodes_.take(event);
   answers_.take(event);
-  if (commits) note_values(event);
+  if (commits || !event.met.empty()) note_values(event, commits);
   if (!ended_) {  // after that, the folder may be the next attempt's
     dashboards_.take(event);
     if (commits) commit(event);
@@ -55,12 +55,12 @@ void Run::note_progress(const Event& event) {
   seat.to_signal.reset();
 }
 
-void Run::note_values(const Event& event) {
+void Run::note_values(const Event& event, bool with_progress) {
   ledger_.with([&](Report& report) {
-    report.progress = progress_.at(event);
+    if (with_progress) report.progress = progress_.at(event);
     for (const EpochValues& running : event.running_values) report.values[running.split] = running;
     for (const Met& met : event.met) {
-      if (met.values && met.to_store) report.values[met.values->split] = *met.values;
+      if (met.values && met.values->pooled && met.to_store) report.values[met.values->split] = *met.values;
     }
   });
 }
@@ -107,6 +107,7 @@ void Run::save_report(Event& event) {
         report.ranks, [](const RankReport& rank) { return has_ended(rank.state) || rank.state == RankState::remote; });
   };
   if (left_open_ || rescuer_.busy() || nodes_.linked() || !ledger_.with(all_ended)) return;
+  dashboards_.conclude();
   attempt_.lock.release();
   ended_ = true;
 }

@@ -3,6 +3,7 @@
 
 #include "server/error_file.hpp"
 #include "server/run.hpp"
+#include "wire/encode.hpp"
 
 namespace sw {
 
@@ -33,7 +34,25 @@ Result<Claim> Run::consider(const message::Hello& hello, const Peer& peer) {
   if (const auto setting = hello.settings.contradicts(settings_); setting && claim == Claim::join && !hello.rejoin) {
     return refuse(Refusal::conflict, "this hello's {} differ from those that the run started with", *setting);
   }
+  if (hello.resume && claim == Claim::join && !hello.rejoin) {
+    if (auto located = history_.locate(*hello.resume); !located) return pass_on(located);
+  }
   return claim;
+}
+
+bool Run::awaits(const message::Hello& hello) {
+  const std::scoped_lock lock(mutex_);
+  if (hello.rank >= world_size() || hello.world_size.value_or(world_size()) != world_size()) return false;
+  const Seat& seat = roster_.seats()[hello.rank];
+  if (hello.session) return hello.session == seat.session;
+  if (seat.state == RankState::waiting)
+    return (hello.world_size || hello.rank > 0) && roster_.consider(hello) == Claim::join;
+  return seat.state == RankState::detached && hello.ring == 0 && !seat.replays;
+}
+
+bool Run::has_connected_rank() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(roster_.seats(), [](const Seat& seat) { return seat.peer && !seat.peer->hung_up(); });
 }
 
 Seat& Run::seat(const message::Hello& hello, const Peer& peer) {
@@ -41,13 +60,12 @@ Seat& Run::seat(const message::Hello& hello, const Peer& peer) {
   Seat& seat = roster_.seats()[hello.rank];
   if (seat.state == RankState::waiting) {
     seat.session = new_session();
-    if (hello.resume) seat.counters = Counters(*hello.resume, resumed_positions_);
+    seat.counters = Counters(charter_.goals.keep ? charter_.goals.keep->goal.split : "");
   }
   seat.state = RankState::running;
   seat.peer = peer;
   seat.listener = peer.outbox;
-  seat.official = hello.ring > 0;
-  seat.replays = hello.ring > 1;
+  seat.replays = hello.ring > 0;
   seat.awaited = false;
   seat.process = ProcessName::of(peer.process->id());
   if (!hello.rejoin) std::tie(seat.cursors, seat.stored) = std::pair(std::vector<std::uint64_t>{0}, 0);
@@ -73,7 +91,8 @@ std::string Run::hello_results(const Seat& seat) const {
                {"session", seat.session},
                {"world_size", world_size()},
                {"metrics", Json::parse(settings_.metrics_json)},
-               {"batches", seat.batches}};
+               {"batches", seat.batches},
+               {"resume", encode(seat.counters.resumed())}};
   if (seat.replays) results["_sidecar"] = encode(services_.facts);
   return dump(results);
 }
@@ -95,14 +114,14 @@ void Run::leave_locked(int rank, event::RankChange change, std::shared_ptr<Ticke
   Seat& seat = roster_.seats()[rank];
   const auto origin = [&] { return Origin{wall_now(), rank, ++seat.events}; };
   if (has_ended(change.state)) {
+    std::optional<std::string> doubt;
+    if (change.left_early) doubt = fmt::format("rank {} exited without ending it", rank);
+    if (change.state != RankState::finished)
+      doubt = fmt::format("rank {} was cut short: {}", rank, name_of(change.state));
     for (const std::string& split : seat.counters.open_splits()) {
-      if (change.state != RankState::finished) {
-        bus_.post(
-            {origin(), event::Gap{split, 0, fmt::format("rank {} was cut short: {}", rank, name_of(change.state))}});
-      }
-      event::Meet meet = seat.counters.end({split});
-      meet.parting = true;
-      bus_.post({origin(), std::move(meet)});
+      Event end{origin(), seat.counters.part(split, doubt, history_)};
+      seat.counters.follow(end);
+      bus_.post(std::move(end));
     }
   }
   if (change.state == RankState::failed && change.message && seat.error_file && !(stop_ && is_failure(stop_->reason))) {

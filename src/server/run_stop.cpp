@@ -30,7 +30,9 @@ void Run::stop(Stop stop) {
 }
 
 void Run::enforce_stop_on_run() {
-  if (is_failure(stop_->reason) && !launcher_restarts_) services_.supervisor.condemn_command(steady_now());
+  if (is_failure(stop_->reason) && !launcher_restarts_)
+    services_.supervisor.condemn_command(steady_now(), context_.deadlines);
+  stopping_ = true;
   if (stop_->reason == StopReason::device_poisoned) abandoned_ = true;
 }
 
@@ -46,7 +48,8 @@ void Run::tell_launcher(int rank, const Stop& stop) {
 
 void Run::enforce_stop(Seat& seat, const Stop& stop) {
   if (seat.listener) seat.listener->stop(stop);
-  if (seat.to_signal && is_failure(stop.reason)) services_.supervisor.condemn(seat.to_signal, steady_now());
+  if (seat.to_signal && is_failure(stop.reason))
+    services_.supervisor.condemn(seat.to_signal, steady_now(), context_.deadlines);
 }
 
 }  // namespace sw

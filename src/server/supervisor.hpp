@@ -11,14 +11,12 @@ namespace sw {
 
 class Supervisor {
  public:
-  explicit Supervisor(const Deadlines& deadlines) : deadlines_(deadlines) {}
-
   /// The process that `stepwatch run` started.
   void set_command(pid_t id);
 
   /// Starts the grace period of a peer, unless it is running already.
-  void condemn(const std::shared_ptr<Process>& process, Instant now);
-  void condemn_command(Instant now);
+  void condemn(const std::shared_ptr<Process>& process, Instant now, const Deadlines& deadlines);
+  void condemn_command(Instant now, const Deadlines& deadlines);
 
   /// Spares a peer that has obeyed the stop.
   void pardon(const Process& process);
@@ -30,16 +28,16 @@ class Supervisor {
   struct Sentence {
     std::shared_ptr<Process> process;
     Instant due;
+    Seconds until_kill;
     bool terminated = false;
   };
 
-  void add(const std::shared_ptr<Process>& process, Instant now);
+  void add(const std::shared_ptr<Process>& process, Instant now, const Deadlines& deadlines);
 
-  Deadlines deadlines_;
   std::mutex mutex_;
   std::vector<Sentence> sentences_;
   std::shared_ptr<Process> command_;
-  std::optional<Instant> command_condemned_;
+  std::optional<std::pair<Instant, Deadlines>> command_condemned_;
 };
 
 }  // namespace sw

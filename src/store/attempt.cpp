@@ -26,7 +26,7 @@ Checked<EarlierReport> read_earlier_report(const std::filesystem::path& run_dir)
 
 Checked<void> keep(const std::filesystem::path& run_dir, const EarlierReport& report) {
   if (!report.text) return {};
-  const auto kept = run_dir / fmt::format("report.attempt-{}.json", report.attempt);
+  const auto kept = earlier_report_file(run_dir, report.attempt);
   return draft_file(kept, "draft", *report.text, Durability::on_disk).and_then([&](const auto& draft) {
     return publish_file(draft, kept);
   });
@@ -45,15 +45,15 @@ Checked<std::string> set_database_aside(const std::filesystem::path& run_dir) {
 
 }  // namespace
 
-Result<Attempt> start_attempt(const std::filesystem::path& run_dir, RunLock lock) {
+Result<Attempt> start_attempt(const std::filesystem::path& run_dir, RunLock lock, int nodes) {
   const auto last = read_earlier_report(run_dir);
   auto points =
-      last.and_then([&](const EarlierReport& report) { return PointWriter::open(run_dir, report.attempt + 1); });
+      last.and_then([&](const EarlierReport& report) { return PointWriter::open(run_dir, report.attempt + 1, nodes); });
   std::optional<std::string> warning;
   if (!points && points.error().find<bool>("damaged") != nullptr) {
     points = set_database_aside(run_dir).and_then([&](const std::string& name) {
       warning = fmt::format("{} was damaged; it is kept as {}, and this attempt has a new one", database_file, name);
-      return PointWriter::open(run_dir, last->attempt + 1);
+      return PointWriter::open(run_dir, last->attempt + 1, nodes);
     });
   }
   const auto kept = points ? keep(run_dir, *last) : pass_on(points);

@@ -14,7 +14,7 @@ struct Attempt {
 };
 
 /// The earlier attempt's report is kept as report.attempt-N.json. A damaged database is set aside, with a warning.
-Result<Attempt> start_attempt(const std::filesystem::path& run_dir, RunLock lock);
+Result<Attempt> start_attempt(const std::filesystem::path& run_dir, RunLock lock, int nodes = 1);
 
 Result<Attempt> reopen_attempt(const std::filesystem::path& run_dir, RunLock lock);
 

@@ -5,8 +5,7 @@
 #include <filesystem>
 
 #include "core/clock.hpp"
-#include "store/schema.hpp"
-#include "store/spans.hpp"
+#include "store/stored_folders.hpp"
 #include "store/thinner.hpp"
 
 namespace sw {
@@ -14,16 +13,12 @@ namespace sw {
 /// All that has been read of one split's metric.
 struct Trace {
   std::string unit;
-
-  std::map<std::int64_t, Thinner> steps;  // by attempt
-  Spans step_spans;
-  std::vector<CurvePoint> recent;                         // the latest attempt's last few, as they were stored
-  std::vector<std::pair<std::int64_t, CurvePoint>> open;  // steps that more batches may join, each with its attempt
-  std::map<int, CurvePoint> latest;                       // by rank
-  std::map<int, std::int64_t> counts;                     // by rank
-
-  std::vector<std::pair<std::int64_t, CurvePoint>> epochs;  // each with its attempt
-  Spans epoch_spans;
+  bool own_steps = false;  // its steps count the split's batches
+  Thinner steps{1024};
+  std::vector<CurvePoint> recent;    // the last few, as they were stored
+  std::vector<CurvePoint> open;      // steps that more batches may join
+  std::map<int, CurvePoint> latest;  // by rank
+  std::vector<CurvePoint> epochs;
 
   /// Its last epoch's value as JSON, if that is an array, and where that stands.
   std::string array;
@@ -34,7 +29,8 @@ using Traces = std::map<std::pair<std::string, std::string>, Trace>;  // by spli
 
 class CurveReader {
  public:
-  explicit CurveReader(std::filesystem::path run_dir) : run_dir_(std::move(run_dir)) {}
+  explicit CurveReader(std::filesystem::path run_dir, std::optional<int> attempt = {})
+      : run_dir_(std::move(run_dir)), attempt_(attempt) {}
 
   /// Reads what is new, a little at a time so that the sidecar is never locked out for long. False if the deadline
   /// came first.
@@ -43,26 +39,43 @@ class CurveReader {
   [[nodiscard]] const Traces& traces() const { return traces_; }
 
  private:
-  struct Folder {
-    Sqlite database;
-    std::map<std::int64_t, Traces::value_type*> series;
+  struct Series {
+    StoredSeries stored;
+    Trace* trace = nullptr;
+    HiddenSteps hidden;
+  };
+
+  /// How far one node's database has been read.
+  struct Cursor {
+    Lineage lineage;
+    std::map<std::int64_t, Series> series;  // by id
     std::int64_t last_chunk = 0;
     std::int64_t last_epoch = 0;
   };
 
-  void open_new_folder(const std::filesystem::path& path);
-  Traces::value_type& series(Folder& folder, std::int64_t id);
+  /// The rows of one trace's epoch values, shown or not.
+  struct Ends {
+    std::vector<EndPlace> places;
+    std::vector<std::pair<std::optional<double>, std::string>> values;  // a number, or an array as JSON
+    bool changed = false;
+  };
+
+  [[nodiscard]] bool hides_what_was_read(std::vector<StoredFolder>& folders) const;
+  Series& series(StoredFolder& folder, Cursor& cursor, std::int64_t id);
 
   /// Each is true if it has read all.
-  bool read_chunks(Folder& folder);
-  bool read_epochs(Folder& folder);
+  bool read_chunks(StoredFolder& folder, Cursor& cursor);
+  bool read_epochs(StoredFolder& folder, Cursor& cursor);
 
-  void read_open_points(Folder& folder);
-  std::span<const CurvePoint> shown(Trace& trace, std::int64_t attempt, int rank, std::string_view stored);
+  void read_open_points(StoredFolder& folder, Cursor& cursor);
+  void show_ends(const Lineage& lineage);
+  std::span<const CurvePoint> shown(const Series& series, const Lineage& lineage, const Statement& row, int column);
 
   std::filesystem::path run_dir_;
-  std::map<std::filesystem::path, Folder> folders_;
+  std::optional<int> attempt_;
+  std::map<std::filesystem::path, Cursor> cursors_;
   Traces traces_;
+  std::map<Traces::key_type, Ends> ends_;
   std::vector<CurvePoint> scratch_;
 };
 

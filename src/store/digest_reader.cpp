@@ -4,8 +4,9 @@
 
 namespace sw {
 
-DigestReader::DigestReader(Sqlite& database)
+DigestReader::DigestReader(Sqlite& database, const Lineage& lineage)
     : database_(database),
+      lineage_(lineage),
       next_strand_(database.prepare("SELECT attempt, rank FROM chunks WHERE series = ? AND (attempt, rank) >= (?, ?) "
                                     "ORDER BY attempt, rank LIMIT 1")),
       chunks_(database.prepare("SELECT points FROM chunks WHERE series = ? AND attempt = ? AND rank = ? "
@@ -18,7 +19,9 @@ DigestReader::DigestReader(Sqlite& database)
       "AND first_chunk BETWEEN ? AND ? ORDER BY first_chunk");
 }
 
-std::map<DigestReader::Strand, Digest> DigestReader::read(std::int64_t series) {
+std::map<DigestReader::Strand, Digest> DigestReader::read(const StoredSeries& stored,
+                                                          std::set<std::int64_t>& attempts_hidden) {
+  const std::int64_t series = stored.id;
   std::map<Strand, Digest> strands;
   database_.transaction([&] {
     open_.clear();
@@ -33,26 +36,27 @@ std::map<DigestReader::Strand, Digest> DigestReader::read(std::int64_t series) {
       from = found;
       strands[from];
     }
-    Spans spans;
-    for (auto& [strand, whole] : strands) {
-      whole = digest(series, strand, {});
-      spans.widen(strand.first, whole.lowest_step, whole.highest_step);
-    }
+    std::erase_if(strands, [&](const auto& entry) { return !lineage_.members().contains(entry.first.first); });
+    const HiddenSteps hidden = lineage_.hidden_steps(database_, stored);
     for (auto& [strand, shown] : strands) {
-      if (spans.hides_any(strand.first, shown.lowest_step, shown.highest_step)) shown = digest(series, strand, spans);
+      const Digest whole = shown = digest(series, strand, {});
+      if (whole.count > 0 && hidden.hides_any(strand.first, whole.lowest_step, whole.highest_step)) {
+        shown = digest(series, strand, hidden);
+      }
+      if (shown.count < whole.count) attempts_hidden.insert(strand.first);
     }
   });
   return strands;
 }
 
-Digest DigestReader::digest(std::int64_t series, const Strand& strand, const Spans& spans) {
+Digest DigestReader::digest(std::int64_t series, const Strand& strand, const HiddenSteps& hidden) {
   constexpr std::int64_t highest_level = 16;  // 16^16 chunks
   std::int64_t level = -1;
   if (top_level_) {
     for (top_level_->with(series, strand.first, strand.second); top_level_->step();) level = top_level_->integer(0);
   }
   if (level > highest_level) throw SqliteError("a digest is damaged");
-  Search search{series, strand, spans};
+  Search search{series, strand, hidden};
   cover(search, level, 0, std::numeric_limits<std::int64_t>::max());
   add_points(search, open_[strand]);
   return search.found;
@@ -72,9 +76,9 @@ void DigestReader::cover(Search& search, std::int64_t level, std::int64_t first,
   }
   for (const DigestNode& node : nodes) {
     const Digest& digest = node.digest;
-    if (!search.spans.hides_any(attempt, digest.lowest_step, digest.highest_step)) {
+    if (!search.hidden.hides_any(attempt, digest.lowest_step, digest.highest_step)) {
       search.found.merge(digest);
-    } else if (!search.spans.hides_all(attempt, digest.lowest_step, digest.highest_step)) {
+    } else if (!search.hidden.hides_all(attempt, digest.lowest_step, digest.highest_step)) {
       cover(search, level - 1, node.first_chunk, node.last_chunk);
     }
     first = node.last_chunk + 1;
@@ -84,7 +88,7 @@ void DigestReader::cover(Search& search, std::int64_t level, std::int64_t first,
 
 void DigestReader::add_points(Search& search, std::string_view points) {
   for_each_stored(points, [&](const StoredPoint& point) {
-    if (!search.spans.hides(search.strand.first, point.step)) search.found.add(point);
+    if (!search.hidden.hides(search.strand.first, point.step)) search.found.add(point);
   });
 }
 

@@ -1,10 +1,12 @@
 // Digests the shown step points of a series without reading them all.
 #pragma once
 
+#include <set>
+
 #include <map>
 
 #include "store/digest.hpp"
-#include "store/spans.hpp"
+#include "store/lineage.hpp"
 
 namespace sw {
 
@@ -13,19 +15,20 @@ class DigestReader {
  public:
   using Strand = std::pair<std::int64_t, std::int64_t>;  // an attempt and a rank
 
-  explicit DigestReader(Sqlite& database);
+  DigestReader(Sqlite& database, const Lineage& lineage);
 
-  std::map<Strand, Digest> read(std::int64_t series);
+  /// Adds the attempts of which some points are hidden to `attempts_hidden`.
+  std::map<Strand, Digest> read(const StoredSeries& stored, std::set<std::int64_t>& attempts_hidden);
 
  private:
   struct Search {
     std::int64_t series;
     Strand strand;
-    const Spans& spans;
+    const HiddenSteps& hidden;
     Digest found;
   };
 
-  Digest digest(std::int64_t series, const Strand& strand, const Spans& spans);
+  Digest digest(std::int64_t series, const Strand& strand, const HiddenSteps& hidden);
 
   /// Adds the chunks from `first` to `last`, through nodes of `level` or below.
   void cover(Search& search, std::int64_t level, std::int64_t first, std::int64_t last);
@@ -33,6 +36,7 @@ class DigestReader {
   static void add_points(Search& search, std::string_view points);
 
   Sqlite& database_;
+  const Lineage& lineage_;
   Statement next_strand_;
   Statement chunks_;
   Statement open_points_;

@@ -23,6 +23,8 @@ class EventFile {
 
   void add_text(Time time, std::int64_t step, std::string_view tag, std::string_view markdown);
 
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
   /// After a failure the file takes no more.
   Checked<void> flush();
 

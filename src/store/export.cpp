@@ -25,9 +25,9 @@ std::string csv_line(const Point& point) {
   const Json value = encode(point.value);
   std::string text = value.is_string() ? value.get<std::string>() : dump(value);
   if (value.is_null()) text.clear();
-  return fmt::format("{},{},{},{},{},{},{},{}\n", csv_name(point.split), csv_name(point.metric), scope_of(point),
+  return fmt::format("{},{},{},{},{},{},{},{},{}\n", csv_name(point.split), csv_name(point.metric), scope_of(point),
                      point.epoch, point.step, point.rank ? std::to_string(*point.rank) : "", format_time(point.time),
-                     csv_field(text));
+                     csv_field(text), csv_name(point.incomplete.value_or("")));
 }
 
 std::string json_line(const Point& point) {
@@ -48,7 +48,7 @@ std::string json_line(const Point& point) {
 Checked<void> export_points(const std::filesystem::path& run_dir, const PointFilter& filter, ExportFormat format,
                             std::FILE* out) {
   const auto put = [&](std::string_view text) { std::ignore = std::fwrite(text.data(), 1, text.size(), out); };
-  if (format == ExportFormat::csv) put("split,metric,scope,epoch,step,rank,time,value\n");
+  if (format == ExportFormat::csv) put("split,metric,scope,epoch,step,rank,time,value,incomplete\n");
   auto read = for_each_point(run_dir, filter, [&](const Point& point) {
     put(format == ExportFormat::csv ? csv_line(point) : json_line(point));
   });

@@ -1,57 +1,135 @@
 #include "store/history.hpp"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <ranges>
 
-#include "store/schema.hpp"
-#include "wire/json.hpp"
+#include "core/split.hpp"
 
 namespace sw {
 namespace {
 
-/// The train step places an end best, since a split may end many times in one epoch of training.
-void cut_back(std::vector<EpochScore>& history, const Resume& resume) {
-  std::erase_if(history, [&](const EpochScore& score) {
-    return score.step > 0 && resume.step > 0 ? score.step > resume.step : score.epoch > resume.epoch;
-  });
-}
-
-std::vector<EpochScore> scores_of(Sqlite& database, std::int64_t attempt, const Goal& goal) {
-  std::vector<EpochScore> scores;
-  Statement ends = database.prepare("SELECT epoch, step FROM split_ends WHERE attempt = ? AND split = ? ORDER BY id");
-  Statement values = database.prepare(
-      "SELECT epoch, step, value, incomplete FROM epochs JOIN series ON series.id = series "
-      "WHERE attempt = ? AND split = ? AND metric = ? ORDER BY epochs.id");
-  bool has_value = values.with(attempt, goal.split, goal.metric).step();
-  for (ends.with(attempt, goal.split); ends.step();) {
-    EpochScore& score = scores.emplace_back(EpochScore{ends.integer(0), ends.integer(1)});
-    if (!has_value || values.integer(0) != score.epoch || values.integer(1) != score.step) continue;
-    score.value = number_from_json(parse_json(values.bytes(2), Source::own).value_or(Json()));
-    score.complete = values.is_null(3);
-    has_value = values.step();
-  }
-  return scores;
+template <class Test>
+const StoredEnd* last_of(std::span<const StoredEnd> ends, Test test) {
+  const auto found = std::find_if(ends.rbegin(), ends.rend(), test);
+  return found == ends.rend() ? nullptr : &*found;
 }
 
 }  // namespace
 
-Checked<std::vector<EpochScore>> read_history(const std::filesystem::path& run_dir, const Goal& goal,
-                                              const Resume& resume) try {
-  Sqlite database = open_database(run_dir, Sqlite::Mode::existing);
-  std::vector<EpochScore> history;
-  Statement attempts = database.prepare(
-      "SELECT attempt, step, epoch FROM attempts LEFT JOIN resumes USING (attempt) "
-      "WHERE attempt < (SELECT max(attempt) FROM attempts) ORDER BY attempt");
-  while (attempts.step()) {
-    const std::vector<EpochScore> own = scores_of(database, attempts.integer(0), goal);
-    if (own.empty()) continue;  // it died at its start, so the checkpoint is not its own
-    if (attempts.is_null(1)) history.clear();
-    cut_back(history, {attempts.integer(1), attempts.integer(2)});
-    history.insert(history.end(), own.begin(), own.end());
+std::span<const StoredEnd> History::ends(const std::string& split) const {
+  const auto found = ends_.find(split);
+  return found == ends_.end() ? std::span<const StoredEnd>() : found->second;
+}
+
+std::vector<std::string> History::splits() const {
+  const auto names = std::views::keys(ends_);
+  return {names.begin(), names.end()};
+}
+
+/// The ends that say where the epochs are: those of `train`, or else of a split that counts its own.
+std::span<const StoredEnd> History::epoch_ends() const {
+  if (has_epochs_) return ends(std::string(train_split));
+  if (ends_.contains("valid")) return ends("valid");
+  const auto other = std::ranges::find_if(ends_, [](const auto& entry) { return entry.first != train_split; });
+  return other == ends_.end() ? std::span<const StoredEnd>() : other->second;
+}
+
+std::optional<std::int64_t> History::end_of_epoch(std::int64_t epoch) const {
+  const StoredEnd* end = last_of(epoch_ends(), [&](const StoredEnd& one) {
+    return one.at.epoch == epoch && !one.baseline && (has_epochs_ || one.closes_epoch);
+  });
+  return end ? std::optional(end->at.step) : std::nullopt;
+}
+
+StartingPoint History::at_step(std::int64_t step) const {
+  if (step == 0) return {};
+  const StoredEnd* end =
+      has_epochs_ ? last_of(epoch_ends(), [&](const StoredEnd& one) { return one.at.step <= step; }) : nullptr;
+  if (end == nullptr) return {{step, 1}, 0, has_epochs_, true};
+  // An epoch that was cut short is over only if training went on after it.
+  const bool is_over = end->closes_epoch || (end->at.step < step && end->at.step < last_step_);
+  const std::int64_t epoch = end->at.epoch + (is_over && end->at.step < step ? 1 : 0);
+  return {{step, epoch}, std::max<std::int64_t>(end->at.epoch - (is_over ? 0 : 1), 0), true, true};
+}
+
+StartingPoint History::at_epoch(std::int64_t epoch) const {
+  std::optional<std::int64_t> step = end_of_epoch(epoch);
+  if (!step && epoch == 0) return {};
+  // Its end was never stored, so all that was trained before the next one's belongs to it.
+  const auto later = std::ranges::find_if(epoch_ends(), [&](const StoredEnd& one) { return one.at.epoch > epoch; });
+  if (!step && later != epoch_ends().end()) step = later == epoch_ends().begin() ? 0 : std::prev(later)->at.step;
+  if (!step) step = last_step_.value_or(0);
+  return {{*step, epoch}, epoch, has_epochs_, *step > 0};
+}
+
+StartingPoint History::without_training(const Resume& resume) const {
+  const StoredEnd* end = last_of(epoch_ends(), [&](const StoredEnd& one) {
+    return one.closes_epoch && (resume.epoch ? one.at.epoch <= resume.epoch : one.at.step <= resume.step);
+  });
+  const std::int64_t epoch = resume.epoch.value_or(end ? end->at.epoch : 0);
+  return {{resume.step.value_or(end ? end->at.step : 0), epoch}, epoch, has_epochs_, false};
+}
+
+/// A stored end by which the checkpoint of that step cannot have had that many epochs done.
+const StoredEnd* History::contradiction(std::int64_t step, std::int64_t epoch) const {
+  const auto all = epoch_ends();
+  const auto not_reached = std::ranges::find_if(all, [&](const StoredEnd& end) {
+    return end.at.step > step && end.at.epoch <= epoch && epoch > 0 && (has_epochs_ || end.at.epoch == epoch);
+  });
+  if (not_reached != all.end()) return &*not_reached;
+  const StoredEnd* last = last_of(all, [&](const StoredEnd& end) { return end.closes_epoch && end.at.step <= step; });
+  if (last == nullptr || !has_epochs_) return nullptr;
+  if (last->at.step == step && epoch > last->at.epoch) return last;
+  // A checkpoint of an epoch's last step may have been saved before the epoch was ended.
+  const StoredEnd* passed = last_of(all, [&](const StoredEnd& end) { return end.closes_epoch && end.at.step < step; });
+  return passed != nullptr && passed->at.epoch > epoch ? passed : nullptr;
+}
+
+Result<StartingPoint> History::locate(const Resume& resume) const {
+  if (resume.step ? resume.step == 0 && resume.epoch <= 0 : !resume.epoch) return StartingPoint();
+  if (!last_step_ && !epoch_ends().empty()) return without_training(resume);
+  if (!resume.step) return at_epoch(*resume.epoch);
+  const StartingPoint stored = at_step(*resume.step);
+  if (!resume.epoch) return stored;
+
+  const StoredEnd* other = contradiction(*resume.step, *resume.epoch);
+  // A loop that numbers its epochs from 0 may give their count.
+  const bool counts_from_0 = has_epochs_ && !epoch_ends().empty() && epoch_ends().front().at.epoch == 0;
+  if (other != nullptr && counts_from_0 && *resume.epoch == stored.epochs_done + 1) return stored;
+  if (other != nullptr) {
+    return refuse(Refusal::bad_request,
+                  "resume has step {} and epoch {}, but the run's epoch {} ended at step {}. Give step {} alone{}, or "
+                  "epoch {} alone. A step is a call of log to train, unless the call gives its own, and the epoch is "
+                  "the last that is over",
+                  *resume.step, *resume.epoch, other->at.epoch, other->at.step, *resume.step,
+                  has_epochs_ ? fmt::format(" or with epoch {}", stored.epochs_done) : "", *resume.epoch);
   }
-  cut_back(history, resume);
-  return history;
-} catch (const SqliteError& error) {
-  return fail_to_read(run_dir, error);
+  const std::int64_t epoch = std::max(*resume.epoch, stored.position.epoch);
+  return StartingPoint{{*resume.step, epoch}, *resume.epoch, has_epochs_, *resume.step > 0};
+}
+
+std::optional<StartingPoint> History::locate_first_batch(std::optional<std::int64_t> step,
+                                                         std::optional<std::int64_t> epoch) const {
+  if (!last_step_) return std::nullopt;
+  if (step && *step > first_step_) {
+    StartingPoint point = at_step(*step - 1);
+    point.trained = true;  // also where steps count from 0
+    return point;
+  }
+  if (epoch <= 0 || (epoch == 1 && !(has_epochs_ && end_of_epoch(0)))) return std::nullopt;
+  const StartingPoint point = at_epoch(*epoch - 1);
+  return point.trained ? std::optional(point) : std::nullopt;
+}
+
+History::Counts History::counts(const std::string& split, const StartingPoint& point) const {
+  Counts counts;
+  if (point == StartingPoint()) return counts;
+  for (const StoredEnd& end : ends(split)) {
+    if (!leads_to(end.at, point)) continue;
+    counts.split_step = std::max(counts.split_step, end.split_step);
+    if (end.closes_epoch) counts.last_end = &end;
+  }
+  return counts;
 }
 
 }  // namespace sw

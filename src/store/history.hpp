@@ -1,16 +1,91 @@
-// The epochs that led to a checkpoint, across the attempts that resumed one another.
+// What a run's earlier attempts have left for the next: the ends on its line of descent, and how far it has trained.
+// It says where a `resume`, or the numbers of a first train batch, put the new attempt.
 #pragma once
 
 #include <filesystem>
 
-#include "core/settings.hpp"
+#include "core/cause.hpp"
+#include "core/goals.hpp"
 #include "core/values.hpp"
 
 namespace sw {
 
-/// Each end of the goal's split up to `resume`, oldest first. It leaves out what an attempt did after the checkpoint
-/// from which the next went on, and all before an attempt that started afresh.
-Checked<std::vector<EpochScore>> read_history(const std::filesystem::path& run_dir, const Goal& goal,
-                                              const Resume& resume);
+struct StoredEnd {
+  std::int64_t id = 0;
+  std::int64_t attempt = 0;
+  std::string split;
+  Position at;       // where it is shown
+  Position as_told;  // what the trainer was answered
+  std::int64_t split_step = 0;
+  bool closes_epoch = true;
+  bool counted = false;   // its epoch only counts the split's ends
+  bool baseline = false;  // it came before the first train batch, at a position that was not known then
+  std::optional<KeepRecord> keep;
+};
+
+/// It never changes, so any thread may read it.
+class History {
+ public:
+  /// One attempt's part in the line.
+  struct Stretch {
+    std::optional<StartingPoint> goes_on_from;  // all after this is left behind; none if it only evaluated
+    std::vector<StoredEnd> ends;
+  };
+
+  /// Where a split's counters stand at some point of the line.
+  struct Counts {
+    std::int64_t split_step = 0;
+    const StoredEnd* last_end = nullptr;
+  };
+
+  /// Of the attempts up to `last`. It is empty if there is no database.
+  static Checked<History> read(const std::filesystem::path& run_dir, std::int64_t last = INT64_MAX);
+
+  /// Fills in what is missing, and refuses a step and an epoch that the stored ends contradict.
+  [[nodiscard]] Result<StartingPoint> locate(const Resume& resume) const;
+
+  /// For an attempt without a `resume`, from what its first train batch states. Nothing if it starts over.
+  [[nodiscard]] std::optional<StartingPoint> locate_first_batch(std::optional<std::int64_t> step,
+                                                                std::optional<std::int64_t> epoch) const;
+
+  [[nodiscard]] StartingPoint at_step(std::int64_t step) const;
+  [[nodiscard]] Counts counts(const std::string& split, const StartingPoint& point) const;
+
+  /// The step at which that epoch of `train` was last ended or left.
+  [[nodiscard]] std::optional<std::int64_t> end_of_epoch(std::int64_t epoch) const;
+
+  /// Nothing if no attempt on the line has trained.
+  [[nodiscard]] std::optional<std::int64_t> last_step() const { return last_step_; }
+
+  /// A split's ends on the line, by step.
+  [[nodiscard]] std::span<const StoredEnd> ends(const std::string& split) const;
+  [[nodiscard]] std::vector<std::string> splits() const;
+
+  /// Since the run last started over, with the ends that were left behind.
+  [[nodiscard]] std::span<const Stretch> stretches() const { return stretches_; }
+
+  /// True if the end lies at or before the point.
+  static bool leads_to(const Position& end, const StartingPoint& point) {
+    return point.trained ? end.step <= point.position.step : end.epoch <= point.epochs_done;
+  }
+
+ private:
+  friend class HistoryReader;
+
+  [[nodiscard]] StartingPoint at_epoch(std::int64_t epoch) const;
+  [[nodiscard]] StartingPoint without_training(const Resume& resume) const;
+  [[nodiscard]] const StoredEnd* contradiction(std::int64_t step, std::int64_t epoch) const;
+  [[nodiscard]] std::span<const StoredEnd> epoch_ends() const;
+
+  std::map<std::string, std::vector<StoredEnd>> ends_;  // by split
+  std::vector<Stretch> stretches_;
+  std::optional<std::int64_t> first_step_;
+  std::optional<std::int64_t> last_step_;
+  bool has_epochs_ = false;
+};
+
+/// The goal's value at each of the history's ends of its split, by the end's id.
+Checked<std::map<std::int64_t, EpochScore>> read_scores(const std::filesystem::path& run_dir, const History& history,
+                                                        const Goal& goal);
 
 }  // namespace sw

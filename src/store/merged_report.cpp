@@ -13,7 +13,7 @@ namespace {
 
 /// Each node counts its own attempts, and its folder may be left from an earlier one. The first node notes which have
 /// joined it; of a node that it never heard from, any report counts that is not older than its own start.
-Checked<Json> report_beside(const Json& first, const std::filesystem::path& folder) {
+Checked<Json> report_beside(const Json& first, const std::filesystem::path& folder, bool is_latest) {
   auto report = read_report(folder);
   if (!report) return report;
   const Json& node = first.at("node");
@@ -21,10 +21,9 @@ Checked<Json> report_beside(const Json& first, const std::filesystem::path& fold
   if (joined == report->at("attempt")) return report;
   if (joined.is_null()) {
     const bool same_job = report->at("ranks").size() == first.at("ranks").size();
-    return same_job && report->at("updated") >= node.at("started") ? *report : Json();
+    return is_latest && same_job && report->at("updated") >= node.at("started") ? *report : Json();
   }
-  const auto earlier = read_file(folder / fmt::format("report.attempt-{}.json", dump(joined)));
-  return earlier ? Json::parse(*earlier) : Json();
+  return read_report(folder, joined.get<int>()).value_or(Json());
 }
 
 void merge_error(Json& into, const Json& other) {
@@ -110,13 +109,13 @@ void merge(Json& into, const Json& other) {
 
 }  // namespace
 
-Checked<Json> read_merged_report(const std::filesystem::path& run_dir) try {
+Checked<Json> read_merged_report(const std::filesystem::path& run_dir, std::optional<int> attempt) try {
   const auto folders = folders_with(run_dir, report_file);
-  auto merged = read_report(folders.empty() ? run_dir : folders.front());
+  auto merged = read_report(folders.empty() ? run_dir : folders.front(), attempt);
   if (!merged || !merged->contains("node")) return merged;
   if (folders.front() != run_dir) move_up(*merged, folders.front());
   for (const std::filesystem::path& folder : std::span(folders).subspan(1)) {
-    auto other = report_beside(*merged, folder);
+    auto other = report_beside(*merged, folder, !attempt);
     if (!other) return other;
     if (other->is_null()) continue;
     move_up(*other, folder);

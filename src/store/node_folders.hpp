@@ -7,6 +7,7 @@
 namespace sw {
 
 std::filesystem::path node_folder(const std::filesystem::path& run_dir, int node);
+int node_of(const std::filesystem::path& folder);
 
 /// The run's folder and those of its nodes, in the order of the nodes, as far as they hold `file`.
 std::vector<std::filesystem::path> folders_with(const std::filesystem::path& run_dir, const char* file);

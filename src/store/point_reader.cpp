@@ -2,9 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "store/node_folders.hpp"
-#include "store/schema.hpp"
-#include "store/spans.hpp"
+#include "core/split.hpp"
+#include "store/stored_folders.hpp"
 #include "wire/value_json.hpp"
 
 namespace sw {
@@ -18,22 +17,13 @@ struct Strand {
   std::string open_point;
 };
 
-/// `sql` gives an attempt, its lowest and its highest.
-Spans load_spans(Sqlite& database, std::int64_t series, const char* sql) {
-  Spans spans;
-  Statement rows = database.prepare(sql);
-  for (rows.with(series); rows.step();) spans.widen(rows.integer(0), rows.integer(1), rows.integer(2));
-  return spans;
-}
-
-void visit_steps(Sqlite& database, const StoredSeries& series, const Visit& visit) {
-  Spans spans;
+void visit_steps(StoredFolder& folder, const StoredSeries& series, const Visit& visit) {
+  Sqlite& database = folder.database;
+  HiddenSteps hidden;
   std::map<std::pair<std::int64_t, std::int64_t>, Strand> strands;  // by attempt and rank
   // One snapshot, or a step that closes meanwhile would be seen both open and in its chunk.
   database.transaction([&] {
-    spans = load_spans(database, series.id,
-                       "SELECT attempt, min(lowest_step), max(highest_step) FROM chunks WHERE series = ?1 GROUP BY 1 "
-                       "UNION ALL SELECT attempt, step, step FROM open_points WHERE series = ?1");
+    hidden = folder.lineage.hidden_steps(database, series);
     Statement chunks = database.prepare("SELECT attempt, rank, max(id) FROM chunks WHERE series = ? GROUP BY 1, 2");
     for (chunks.with(series.id); chunks.step();) {
       strands[{chunks.integer(0), chunks.integer(1)}].last_chunk = chunks.integer(2);
@@ -48,9 +38,10 @@ void visit_steps(Sqlite& database, const StoredSeries& series, const Visit& visi
     const std::int64_t attempt = owner.first;
     const auto rank = static_cast<int>(owner.second);
     const auto visit_shown = [&](const StoredPoint& stored) {
-      if (spans.hides(attempt, stored.step)) return;
-      visit({series.split, series.metric, rank, stored.epoch, stored.step,
-             Time(std::chrono::nanoseconds(stored.time_ns)), stored.value});
+      if (hidden.hides(attempt, stored.step)) return;
+      const Position at = folder.lineage.place(attempt, stored.step, stored.epoch);
+      visit({series.split, series.metric, rank, at.epoch, at.step, Time(std::chrono::nanoseconds(stored.time_ns)),
+             stored.value});
     };
     for (std::int64_t id = 0; id < strand.last_chunk && next.with(series.id, attempt, rank, id).step();) {
       if (next.integer(0) <= id) throw SqliteError("the index of its chunks is damaged");
@@ -63,15 +54,13 @@ void visit_steps(Sqlite& database, const StoredSeries& series, const Visit& visi
   }
 }
 
-Checked<void> visit_folder(const std::filesystem::path& folder, const PointFilter& filter, bool with_epochs,
-                           const Visit& visit) try {
-  Sqlite database = open_database(folder, Sqlite::Mode::existing);
-  for (const StoredSeries& series : read_series(database)) {
+Checked<void> visit_folder(StoredFolder& folder, const PointFilter& filter, const Visit& visit) try {
+  for (const StoredSeries& series : read_series(folder.database)) {
     if (filter.split.value_or(series.split) != series.split) continue;
     if (filter.metric.value_or(series.metric) != series.metric) continue;
-    if (filter.scope != Scope::epoch) visit_steps(database, series, visit);
-    if (filter.scope == Scope::step || !with_epochs) continue;
-    for (Point& point : read_epochs(database, series.id)) {
+    if (filter.scope != Scope::epoch) visit_steps(folder, series, visit);
+    if (filter.scope == Scope::step || !folder.has_epoch_values) continue;
+    for (Point& point : read_epochs(folder, series).points) {
       point.split = series.split;
       point.metric = series.metric;
       visit(point);
@@ -79,35 +68,44 @@ Checked<void> visit_folder(const std::filesystem::path& folder, const PointFilte
   }
   return {};
 } catch (const SqliteError& error) {
-  return fail_to_read(folder, error);
+  return fail_to_read(folder.path, error);
 }
 
 }  // namespace
 
-std::vector<Point> read_epochs(Sqlite& database, std::int64_t series) {
-  const Spans spans =
-      load_spans(database, series, "SELECT attempt, min(epoch), max(epoch) FROM epochs WHERE series = ? GROUP BY 1");
-  std::vector<Point> points;
-  Statement rows = database.prepare(
+ShownEpochs read_epochs(StoredFolder& folder, const StoredSeries& series) {
+  std::vector<EndPlace> places;
+  std::vector<std::pair<Point, std::string>> stored;  // each with its value as JSON
+  Statement rows = folder.database.prepare(
       "SELECT attempt, epoch, step, time_ns, value, incomplete FROM epochs WHERE series = ? ORDER BY attempt, id");
-  for (rows.with(series); rows.step();) {
-    if (spans.hides(rows.integer(0), rows.integer(1))) continue;
-    const auto value = parse_json(rows.bytes(4), Source::own);
-    if (!value) throw SqliteError("an epoch's value is damaged");
-    Point& point = points.emplace_back(Point{.epoch = rows.integer(1),
-                                             .step = rows.integer(2),
-                                             .time = Time(std::chrono::nanoseconds(rows.integer(3))),
-                                             .value = decode_value(*value)});
+  for (rows.with(series.id); rows.step();) {
+    if (!folder.lineage.members().contains(rows.integer(0))) continue;
+    const Position at = folder.lineage.place(rows.integer(0), rows.integer(2), rows.integer(1));
+    places.push_back({rows.integer(0), at, !rows.is_null(5)});
+    Point point{.epoch = at.epoch, .step = at.step, .time = Time(std::chrono::nanoseconds(rows.integer(3)))};
     if (!rows.is_null(5)) point.incomplete = rows.bytes(5);
+    stored.emplace_back(std::move(point), rows.bytes(4));
   }
-  return points;
+  ShownEpochs shown;
+  std::vector<bool> is_shown(places.size());
+  for (const std::size_t i : folder.lineage.shown_ends(places, series.split == train_split)) {
+    const auto value = parse_json(stored[i].second, Source::own);
+    if (!value) throw SqliteError("an epoch's value is damaged");
+    shown.points.emplace_back(std::move(stored[i].first)).value = decode_value(*value);
+    is_shown[i] = true;
+  }
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    if (!is_shown[i]) shown.attempts_hidden.insert(places[i].attempt);
+  }
+  return shown;
 }
 
 Checked<void> for_each_point(const std::filesystem::path& run_dir, const PointFilter& filter, const Visit& visit) {
-  // Epoch values are over all nodes, so the other nodes hold only copies of the first's.
-  const auto folders = folders_with(run_dir, database_file);
-  for (const std::filesystem::path& folder : folders) {
-    if (auto read = visit_folder(folder, filter, folder == folders.front(), visit); !read) return read;
+  auto folders = open_folders(run_dir, filter.attempt);
+  if (!folders) return pass_on(folders);
+  for (StoredFolder& folder : *folders) {
+    if (filter.only_first_node && !folder.has_epoch_values) break;
+    if (auto read = visit_folder(folder, filter, visit); !read) return read;
   }
   return {};
 }

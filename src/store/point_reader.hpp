@@ -1,8 +1,9 @@
-// Reads the points of a run that are shown: where attempts overlap, the later one's.
+// Reads the points of a run that are shown.
 #pragma once
 
 #include <filesystem>
 #include <functional>
+#include <set>
 
 #include "core/values.hpp"
 #include "store/sqlite.hpp"
@@ -18,6 +19,8 @@ struct PointFilter {
   std::optional<std::string> split;
   std::optional<std::string> metric;
   std::optional<Scope> scope;
+  std::optional<int> attempt;  // the run as it was when that ended
+  bool only_first_node = false;
 };
 
 struct Point {
@@ -36,7 +39,15 @@ struct Point {
 Checked<void> for_each_point(const std::filesystem::path& run_dir, const PointFilter& filter,
                              const std::function<void(const Point&)>& visit);
 
-/// One series' epoch points, oldest first and without their split and metric. Throws SqliteError.
-std::vector<Point> read_epochs(Sqlite& database, std::int64_t series);
+struct StoredFolder;
+struct StoredSeries;
+
+struct ShownEpochs {
+  std::vector<Point> points;  // without their split and metric
+  std::set<std::int64_t> attempts_hidden;
+};
+
+/// One series' epoch points. Throws SqliteError.
+ShownEpochs read_epochs(StoredFolder& folder, const StoredSeries& series);
 
 }  // namespace sw

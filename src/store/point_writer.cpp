@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "store/keep_record.hpp"
 #include "wire/encode.hpp"
 
 namespace sw {
@@ -17,21 +18,22 @@ tl::unexpected<Cause> fail_to_write(const std::filesystem::path& path, const Sql
 }
 
 StoredPoint stored(const StepValues& step, double value) {
-  return {step.step, step.epoch, step.time.time_since_epoch().count(), value};
+  return {step.step, pack_epoch(step.epoch, step.basis), step.time.time_since_epoch().count(), value};
 }
 
 }  // namespace
 
-Checked<PointWriter> PointWriter::open(const std::filesystem::path& run_dir, int least_attempt) try {
+Checked<PointWriter> PointWriter::open(const std::filesystem::path& run_dir, int least_attempt, int nodes) try {
   PointWriter writer(open_database(run_dir, Sqlite::Mode::create), run_dir / database_file);
   // One transaction, since `init` waits for each to reach the disk.
   writer.database_.transaction([&] {
-    make_tables(writer.database_);
+    migrate(writer.database_);
     const std::int64_t last = writer.database_.query_integer("SELECT max(attempt) FROM attempts");
     writer.attempt_ = std::max(least_attempt, static_cast<int>(last) + 1);
     writer.database_.prepare("INSERT INTO attempts VALUES (?, ?)")
         .with(writer.attempt_, wall_now().time_since_epoch().count())
         .step();
+    writer.database_.prepare("INSERT INTO descents (attempt, nodes) VALUES (?, ?)").with(writer.attempt_, nodes).step();
   });
   return writer;
 } catch (const SqliteError& error) {
@@ -47,27 +49,19 @@ Checked<PointWriter> PointWriter::reopen(const std::filesystem::path& run_dir) t
   return fail_to_write(run_dir / database_file, error);
 }
 
-Checked<std::map<std::string, SplitPosition>> PointWriter::positions_at(std::int64_t train_step) try {
-  std::map<std::string, SplitPosition> positions;
-  Statement ends = database_.prepare("SELECT split, epoch, split_step FROM split_ends WHERE step <= ? ORDER BY id");
-  for (ends.with(train_step); ends.step();) positions[std::string(ends.bytes(0))] = {ends.integer(1), ends.integer(2)};
-  return positions;
-} catch (const SqliteError& error) {
-  return fail_to_write(path_, error);
-}
-
-void PointWriter::describe(const std::optional<Resume>& resume, Meanings meanings) {
-  resume_ = resume;
-  meanings_ = std::move(meanings);
-}
-
 void PointWriter::add(const StepValues& step) {
   Chunks& chunks = chunks_[{step.split, step.rank}];
-  for (const auto& [metric, value] : step.values) chunks[metric].push_back(stored(step, value));
+  for (const auto& [metric, value] : step.values) {
+    Chunk& chunk = chunks[metric];
+    chunk.points.push_back(stored(step, value));
+    chunk.own_steps |= step.own_step;
+  }
   backlog_ += step.values.size();
 }
 
-void PointWriter::add(const EpochValues& epoch) { epochs_.push_back(epoch); }
+void PointWriter::add(const EpochValues& epoch, const std::optional<KeepRecord>& keep) {
+  epochs_.emplace_back(epoch, keep);
+}
 
 std::int64_t PointWriter::series(const std::string& split, const std::string& metric) {
   const auto [known, is_new] = series_.try_emplace({split, metric});
@@ -79,12 +73,32 @@ std::int64_t PointWriter::series(const std::string& split, const std::string& me
 }
 
 void PointWriter::write_description() {
-  if (resume_)
-    database_.prepare("INSERT INTO resumes VALUES (?, ?, ?)").with(attempt_, resume_->step, resume_->epoch).step();
-  for (const auto& [metric, meaning] : meanings_) {
+  const auto& [meanings, resume, descent, has_epochs] = description_;
+  if (resume) {
+    database_.prepare("REPLACE INTO resumes VALUES (?, ?, ?)")
+        .with(attempt_, resume->position.step, resume->epochs_done)
+        .step();
+  }
+  if (descent) {
+    const Position& from = descent->from.position;
+    database_
+        .prepare(
+            "UPDATE descents SET starts_over = ?, step = ?, epoch = ?, first_epoch = ? "
+            "WHERE attempt = ? AND step IS NULL")
+        .with(descent->starts_over ? 1 : 0, from.step, from.epoch, descent->first_epoch, attempt_)
+        .step();
+  }
+  if (has_epochs) {
+    database_.prepare("UPDATE descents SET has_epochs = 1 WHERE attempt = ? AND NOT has_epochs").with(attempt_).step();
+  }
+  for (const auto& [metric, meaning] : meanings) {
     const std::string_view direction = meaning.direction ? name_of(*meaning.direction) : "";
     database_.prepare("REPLACE INTO meanings VALUES (?, ?, ?)").with(metric, direction, meaning.unit).step();
   }
+}
+
+void PointWriter::write_own_steps(std::int64_t series) {
+  database_.prepare("INSERT OR IGNORE INTO own_steps VALUES (?, ?)").with(series, attempt_).step();
 }
 
 /// The nodes that an earlier sidecar had not filled yet, from what it stored.
@@ -115,10 +129,12 @@ void PointWriter::write_chunks(Trees& trees) {
   Statement insert_node = database_.prepare("INSERT INTO digests VALUES (?, ?, ?, ?, ?, ?, ?)");
   Statement insert = database_.prepare("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)");
   for (const auto& [owner, chunks] : chunks_) {
-    for (const auto& [metric, points] : chunks) {
+    for (const auto& [metric, chunk] : chunks) {
+      const std::vector<StoredPoint>& points = chunk.points;
       Digest digest;
       for (const StoredPoint& point : points) digest.add(point);
       const std::int64_t id = series(owner.first, metric);
+      if (chunk.own_steps) write_own_steps(id);
       if (reopened_ && !trees.contains({id, owner.second})) trees[{id, owner.second}] = regrow_tree(id, owner.second);
       insert.with(id, attempt_, owner.second, digest.lowest_step, digest.highest_step, std::as_bytes(std::span(points)))
           .step();
@@ -140,24 +156,29 @@ void PointWriter::write_open_points(std::span<const StepValues> open, const std:
     for (const auto& [metric, value] : step.values) {
       const std::array point{stored(step, value)};
       const std::span<const std::byte> bytes = std::as_bytes(std::span(point));
-      insert.with(series(step.split, metric), attempt_, step.rank, step.step, bytes).step();
+      const std::int64_t id = series(step.split, metric);
+      insert.with(id, attempt_, step.rank, step.step, bytes).step();
+      if (step.own_step) write_own_steps(id);
     }
   }
 }
 
 void PointWriter::write_epochs() {
   Statement insert = database_.prepare("INSERT INTO epochs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)");
-  for (const EpochValues& epoch : epochs_) {
-    database_.prepare("INSERT INTO split_ends VALUES (NULL, ?, ?, ?, ?, ?)")
-        .with(attempt_, epoch.split, epoch.epoch, epoch.step, epoch.split_step)
-        .step();
+  Statement insert_end = database_.prepare("INSERT INTO split_ends VALUES (NULL, ?, ?, ?, ?, ?)");
+  Statement insert_details = database_.prepare("INSERT INTO end_details VALUES (?, ?, ?)");
+  for (const auto& [epoch, keep] : epochs_) {
+    const std::int64_t number = pack_epoch(epoch.epoch, epoch.basis);
+    insert_end.with(attempt_, epoch.split, number, epoch.step, epoch.split_step).step();
+    const std::string record = keep ? encode_keep_record(*keep) : "";
+    insert_details.with(database_.last_row(), epoch.closes_epoch ? 1 : 0, keep ? &record : nullptr).step();
     for (const auto& [metric, value] : epoch.values) {
       const auto reason = epoch.incomplete.find(metric);
       const std::string* incomplete = reason == epoch.incomplete.end() ? nullptr : &reason->second;
       if (std::holds_alternative<std::monostate>(value) && incomplete == nullptr) continue;
       const std::string json = dump(encode(value));
       const std::int64_t time_ns = epoch.time.time_since_epoch().count();
-      insert.with(series(epoch.split, metric), attempt_, epoch.epoch, epoch.step, time_ns, json, incomplete).step();
+      insert.with(series(epoch.split, metric), attempt_, number, epoch.step, time_ns, json, incomplete).step();
     }
   }
 }
@@ -173,7 +194,7 @@ Checked<void> PointWriter::commit(std::span<const StepValues> open, const std::s
     write_snapshot(database_, attempt_, snapshot);
   });
   trees_ = std::move(grown);
-  describe(std::nullopt, {});
+  description_ = {};
   discard_backlog();
   epochs_.clear();
   return {};

@@ -10,31 +10,25 @@
 
 namespace sw {
 
-/// Where a split's counters stood when it ended.
-struct SplitPosition {
-  std::int64_t epoch = 0;
-  std::int64_t step = 0;
-};
-
 /// One thread at a time.
 class PointWriter {
  public:
   /// Starts the run's next attempt, which is numbered `least_attempt` or higher.
-  static Checked<PointWriter> open(const std::filesystem::path& run_dir, int least_attempt);
+  static Checked<PointWriter> open(const std::filesystem::path& run_dir, int least_attempt, int nodes = 1);
 
   /// Carries on with the run's last attempt.
   static Checked<PointWriter> reopen(const std::filesystem::path& run_dir);
 
   [[nodiscard]] int attempt() const { return attempt_; }
 
-  /// For a resume: each split's last end at or before this train step.
-  Checked<std::map<std::string, SplitPosition>> positions_at(std::int64_t train_step);
-
-  /// How the attempt started and what its values mean, for the next commit.
-  void describe(const std::optional<Resume>& resume, Meanings meanings);
+  /// These wait for the next commit. Of several descents, the first counts.
+  void describe(Meanings meanings) { description_.meanings = std::move(meanings); }
+  void note_resume(const StartingPoint& point) { description_.resume = point; }
+  void note_descent(const Descent& descent) { description_.descent = description_.descent.value_or(descent); }
+  void note_epochs() { description_.has_epochs = true; }
 
   void add(const StepValues& step);
-  void add(const EpochValues& epoch);
+  void add(const EpochValues& epoch, const std::optional<KeepRecord>& keep = {});
 
   /// Puts all that was added on disk, with the snapshot, in one transaction. After a failure it is kept for the next
   /// commit, up to a limit. `open` are the steps that more batches may still join; they replace the open steps of the
@@ -42,8 +36,20 @@ class PointWriter {
   Checked<void> commit(std::span<const StepValues> open, const std::set<int>& behind, const RunSnapshot& snapshot);
 
  private:
-  using Chunks = std::unordered_map<std::string, std::vector<StoredPoint>>;  // by metric
-  using Trees = std::map<std::pair<std::int64_t, int>, DigestTree>;          // by series and rank
+  struct Description {
+    Meanings meanings;
+    std::optional<StartingPoint> resume;
+    std::optional<Descent> descent;
+    bool has_epochs = false;
+  };
+
+  struct Chunk {
+    std::vector<StoredPoint> points;
+    bool own_steps = false;
+  };
+
+  using Chunks = std::unordered_map<std::string, Chunk>;             // by metric
+  using Trees = std::map<std::pair<std::int64_t, int>, DigestTree>;  // by series and rank
 
   PointWriter(Sqlite database, std::filesystem::path path) : database_(std::move(database)), path_(std::move(path)) {}
 
@@ -51,6 +57,7 @@ class PointWriter {
   DigestTree regrow_tree(std::int64_t series, int rank);
   void discard_backlog();
   void write_description();
+  void write_own_steps(std::int64_t series);
   void write_chunks(Trees& trees);
   void write_open_points(std::span<const StepValues> open, const std::set<int>& behind);
   void write_epochs();
@@ -61,11 +68,10 @@ class PointWriter {
   bool reopened_ = false;
   std::map<std::pair<std::string, std::string>, std::int64_t> series_;
   std::map<std::pair<std::string, int>, Chunks> chunks_;  // by split and rank
-  std::vector<EpochValues> epochs_;
+  std::vector<std::pair<EpochValues, std::optional<KeepRecord>>> epochs_;
   std::size_t backlog_ = 0;
   Trees trees_;
-  std::optional<Resume> resume_;  // these two until they are written
-  Meanings meanings_;
+  Description description_;  // until it is written
 };
 
 }  // namespace sw

@@ -53,14 +53,20 @@ Checked<void> write_report(const std::filesystem::path& run_dir, const Json& rep
       .and_then([&] { return sync_folder(run_dir); });
 }
 
-Checked<Json> read_report(const std::filesystem::path& run_dir) {
+std::filesystem::path earlier_report_file(const std::filesystem::path& run_dir, int attempt) {
+  return run_dir / fmt::format("report.attempt-{}.json", attempt);
+}
+
+Checked<Json> read_report(const std::filesystem::path& run_dir, std::optional<int> attempt) {
   // Asked first: a sidecar writes its last report before it lets go.
   const bool owned = RunLock::owner(run_dir).has_value();
-  const auto path = run_dir / report_file;
+  std::error_code ignored;
+  const bool is_earlier = attempt && std::filesystem::exists(earlier_report_file(run_dir, *attempt), ignored);
+  const auto path = is_earlier ? earlier_report_file(run_dir, *attempt) : run_dir / report_file;
   const auto text = read_file(path);
   if (!text) return pass_on(text);
   auto report = parse_json(*text, Source::own);
-  if (!report) {
+  if (!report && !is_earlier) {
     if (const auto synced = read_file(run_dir / synced_report_file)) report = parse_json(*synced, Source::own);
   }
   const auto unusable = [&](std::string_view why) {
@@ -75,6 +81,10 @@ Checked<Json> read_report(const std::filesystem::path& run_dir) {
   }
   if (!(*report)["run"].is_string() || !(*report)["attempt"].is_number_integer() || !(*report)["status"].is_string()) {
     return unusable("is damaged: it lacks its run, attempt or status");
+  }
+  if (attempt && (*report)["attempt"] != *attempt) {
+    return fail(Code::out_of_range, fmt::format("{} has no report of attempt {}; its last is {}", run_dir.string(),
+                                                *attempt, dump((*report)["attempt"])));
   }
   if (owned || (*report)["status"] != name_of(Status::running)) return std::move(*report);
   (*report)["status"] = name_of(Status::lost);

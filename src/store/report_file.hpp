@@ -29,6 +29,9 @@ Checked<void> sync_folder(const std::filesystem::path& folder);
 Checked<void> write_report(const std::filesystem::path& run_dir, const Json& report);
 
 /// A `running` run that no sidecar owns is given as `lost`. Only a newer schema fails with `invalid_operation`.
-Checked<Json> read_report(const std::filesystem::path& run_dir);
+/// An `attempt` that there is no report of fails with `out_of_range`.
+Checked<Json> read_report(const std::filesystem::path& run_dir, std::optional<int> attempt = {});
+
+std::filesystem::path earlier_report_file(const std::filesystem::path& run_dir, int attempt);
 
 }  // namespace sw

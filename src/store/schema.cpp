@@ -4,7 +4,7 @@ namespace sw {
 namespace {
 
 // A row for each point would be four times slower to write, so step points are stored in chunks.
-constexpr const char* tables = R"sql(
+constexpr const char* to_version_1 = R"sql(
 CREATE TABLE attempts (attempt INTEGER PRIMARY KEY, started_ns INTEGER NOT NULL);
 CREATE TABLE series (id INTEGER PRIMARY KEY, split TEXT NOT NULL, metric TEXT NOT NULL, UNIQUE (split, metric));
 CREATE TABLE chunks (
@@ -22,8 +22,8 @@ CREATE TABLE split_ends (
   split_step INTEGER NOT NULL);
 )sql";
 
-// A reader can do without these, and a release that does not know them can go on writing, so the version stays.
-constexpr const char* optional_tables = R"sql(
+// A database of version 1 may have the first four already.
+constexpr const char* to_version_2 = R"sql(
 CREATE TABLE IF NOT EXISTS resumes (attempt INTEGER PRIMARY KEY, step INTEGER NOT NULL, epoch INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS meanings (metric TEXT PRIMARY KEY, direction TEXT NOT NULL, unit TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS digests (
@@ -31,7 +31,19 @@ CREATE TABLE IF NOT EXISTS digests (
   first_chunk INTEGER NOT NULL, last_chunk INTEGER NOT NULL, digest BLOB NOT NULL,
   PRIMARY KEY (series, attempt, rank, level, first_chunk)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS snapshot (part INTEGER PRIMARY KEY, attempt INTEGER NOT NULL, bytes BLOB NOT NULL);
+CREATE TABLE descents (
+  attempt INTEGER PRIMARY KEY, nodes INTEGER NOT NULL, has_epochs INTEGER NOT NULL DEFAULT 0,
+  starts_over INTEGER, step INTEGER, epoch INTEGER, first_epoch INTEGER);
+CREATE TABLE own_steps (series INTEGER NOT NULL, attempt INTEGER NOT NULL, PRIMARY KEY (series, attempt)) WITHOUT ROWID;
+CREATE TABLE end_details (id INTEGER PRIMARY KEY, closes_epoch INTEGER NOT NULL, keep TEXT);
 )sql";
+
+// The Nth takes a database from version N - 1 to N. A released one never changes. Only a writer applies them, so a
+// reader must also understand every earlier version as it stands.
+constexpr std::array migrations{to_version_1, to_version_2};
+static_assert(migrations.size() == database_version);
+
+constexpr std::int64_t basis_count = 4;
 
 }  // namespace
 
@@ -45,14 +57,26 @@ Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode) {
   if (mode == Sqlite::Mode::existing) return database;
   // The rollback journal, not WAL, which is unsafe on network file systems. EXTRA also syncs the journal's removal.
   database.execute("PRAGMA synchronous = EXTRA");
+  // So that the room which a large snapshot took is given back. Only a new database can be told this.
+  if (version == 0) database.execute("PRAGMA auto_vacuum = FULL");
   return database;
 }
 
-void make_tables(Sqlite& database) {
-  if (has_table(database, "snapshot")) return;
-  if (database.query_integer("PRAGMA user_version") == 0) database.execute(tables);
-  database.execute(optional_tables);
-  database.execute(fmt::format("PRAGMA user_version = {}", database_version).c_str());
+void migrate(Sqlite& database) {
+  const std::int64_t version = database.query_integer("PRAGMA user_version");
+  if (version < 0) throw SqliteError("its version is damaged", true);
+  for (const char* migration : std::span(migrations).subspan(version)) database.execute(migration);
+  if (version < database_version) database.execute(fmt::format("PRAGMA user_version = {}", database_version).c_str());
+}
+
+std::int64_t pack_epoch(std::int64_t epoch, Basis basis) {
+  if (basis == Basis::known || epoch >= INT64_MAX / basis_count) return epoch;
+  return -(epoch * basis_count + static_cast<std::int64_t>(basis));
+}
+
+std::pair<std::int64_t, Basis> unpack_epoch(std::int64_t stored) {
+  if (stored >= 0) return {stored, Basis::known};
+  return {-(stored / basis_count), static_cast<Basis>(-(stored % basis_count))};
 }
 
 bool has_table(Sqlite& database, std::string_view name) {

@@ -5,11 +5,12 @@
 #include <map>
 
 #include "core/goals.hpp"
+#include "core/position.hpp"
 #include "store/sqlite.hpp"
 
 namespace sw {
 
-inline constexpr int database_version = 1;
+inline constexpr int database_version = 2;
 inline constexpr const char* database_file = "metrics.db";
 
 /// One step's value, as it stands in a chunk: little-endian, with no padding.
@@ -47,8 +48,12 @@ using Meanings = std::map<std::string, Meaning>;
 /// Opens a run's database. Throws for one that a newer release wrote.
 Sqlite open_database(const std::filesystem::path& run_dir, Sqlite::Mode mode);
 
-/// Those that it lacks: all if it is new, and some if an earlier release wrote it. The caller has begun a transaction.
-void make_tables(Sqlite& database);
+/// Brings a new database, or one that an earlier release wrote, to this version. The caller has begun a transaction.
+void migrate(Sqlite& database);
+
+/// An epoch that may yet be put right is stored as a negative number, which also holds its basis.
+std::int64_t pack_epoch(std::int64_t epoch, Basis basis);
+std::pair<std::int64_t, Basis> unpack_epoch(std::int64_t stored);
 
 bool has_table(Sqlite& database, std::string_view name);
 

@@ -5,8 +5,9 @@
 #include "core/goals.hpp"
 #include "core/split.hpp"
 #include "store/digest_reader.hpp"
-#include "store/node_folders.hpp"
+
 #include "store/point_reader.hpp"
+#include "store/stored_folders.hpp"
 #include "wire/value_json.hpp"
 
 namespace sw {
@@ -41,26 +42,28 @@ RowKey key_of(const std::string& split, const std::string& metric) {
   return {place, split, metric};
 }
 
-void add_steps(Extremes& steps, const std::map<DigestReader::Strand, Digest>& strands) {
+void add_steps(Extremes& steps, const Lineage& lineage, const std::map<DigestReader::Strand, Digest>& strands) {
   std::optional<Point> last;
   std::int64_t last_attempt = 0;
   for (const auto& [strand, digest] : strands) {
     if (digest.count == 0) continue;
-    const auto point = [rank = static_cast<int>(strand.second)](const StoredPoint& stored) {
-      return Point{.rank = rank, .epoch = stored.epoch, .step = stored.step, .value = stored.value};
+    const auto point = [&lineage, owner = strand](const StoredPoint& stored) {
+      const Position at = lineage.place(owner.first, stored.step, stored.epoch);
+      return Point{.rank = static_cast<int>(owner.second), .epoch = at.epoch, .step = at.step, .value = stored.value};
     };
     steps.consider(point(digest.lowest));
     steps.consider(point(digest.highest));
-    if (!last || strand.first > last_attempt || digest.last.step > last->step) last = point(digest.last);
+    const bool is_later = strand.first > last_attempt && lineage.members().at(strand.first).of_version_1;
+    if (!last || is_later || point(digest.last).step > last->step) last = point(digest.last);
     last_attempt = strand.first;
   }
   if (!steps.last) steps.last = last;  // the first node's
 }
 
-void add_folder(std::map<RowKey, SummaryRow>& rows, const std::filesystem::path& folder, bool with_epochs) {
-  Sqlite database = open_database(folder, Sqlite::Mode::existing);
+void add_folder(std::map<RowKey, SummaryRow>& rows, std::set<std::int64_t>& attempts_hidden, StoredFolder& folder) {
+  Sqlite& database = folder.database;
   const auto meanings = read_meanings(database);
-  DigestReader digests(database);
+  DigestReader digests(database, folder.lineage);
   for (const StoredSeries& series : read_series(database)) {
     SummaryRow& row = rows[key_of(series.split, series.metric)];
     if (const auto meaning = meanings.find(series.metric); meaning != meanings.end()) {
@@ -69,9 +72,13 @@ void add_folder(std::map<RowKey, SummaryRow>& rows, const std::filesystem::path&
     } else {
       row.direction = direction_of_name(series.metric);
     }
-    add_steps(row.steps, digests.read(series.id));
-    if (!with_epochs) continue;
-    for (const Point& point : read_epochs(database, series.id)) {
+    std::set<std::int64_t> hidden;
+    add_steps(row.steps, folder.lineage, digests.read(series, hidden));
+    if (!folder.has_epoch_values) continue;
+    const ShownEpochs epochs = read_epochs(folder, series);
+    if (series.split != system_split) attempts_hidden.merge(hidden);
+    attempts_hidden.insert(epochs.attempts_hidden.begin(), epochs.attempts_hidden.end());
+    for (const Point& point : epochs.points) {
       row.epochs.consider(point);
       row.epochs.last = point;
     }
@@ -102,14 +109,16 @@ Json encode_row(const RowKey& key, const SummaryRow& row, Scope scope) {
 
 }  // namespace
 
-Checked<Json> summarise(const std::filesystem::path& run_dir) {
+Checked<Json> summarise(const std::filesystem::path& run_dir, std::optional<int> attempt) {
+  auto folders = open_folders(run_dir, attempt);
+  if (!folders) return pass_on(folders);
   std::map<RowKey, SummaryRow> rows;
-  const auto folders = folders_with(run_dir, database_file);
-  for (const std::filesystem::path& folder : folders) {
+  std::set<std::int64_t> attempts_hidden;
+  for (StoredFolder& folder : *folders) {
     try {
-      add_folder(rows, folder, folder == folders.front());
+      add_folder(rows, attempts_hidden, folder);
     } catch (const SqliteError& error) {
-      return fail_to_read(folder, error);
+      return fail_to_read(folder.path, error);
     }
   }
   Json all = Json::array();
@@ -117,7 +126,7 @@ Checked<Json> summarise(const std::filesystem::path& run_dir) {
     if (row.epochs.last) all.push_back(encode_row(key, row, Scope::epoch));
     if (row.steps.last) all.push_back(encode_row(key, row, Scope::step));
   }
-  return all;
+  return Json{{"hidden_attempts", attempts_hidden}, {"series", std::move(all)}};
 }
 
 }  // namespace sw

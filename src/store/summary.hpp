@@ -8,8 +8,8 @@
 
 namespace sw {
 
-/// An array with an object for each split, metric and scope, as docs/commands.md describes. Its cost grows with the
-/// series and the epochs, not with the steps.
-Checked<Json> summarise(const std::filesystem::path& run_dir);
+/// `series` and `hidden_attempts`, as docs/commands.md describes. Its cost grows with the series and the epochs, not
+/// with the steps.
+Checked<Json> summarise(const std::filesystem::path& run_dir, std::optional<int> attempt = {});
 
 }  // namespace sw

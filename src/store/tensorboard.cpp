@@ -1,9 +1,12 @@
 #include "store/tensorboard.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <cctype>
 
 #include "core/split.hpp"
 #include "store/numbers.hpp"
+#include "store/point_reader.hpp"
 
 namespace sw {
 namespace {
@@ -18,25 +21,150 @@ std::string folder_name(std::string_view split) {
   return safe == plain ? safe : fmt::format("{}-{:x}", safe, std::hash<std::string>()(plain));
 }
 
+std::vector<std::filesystem::path> event_files_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with("events.out.tfevents.")) files.push_back(entry.path());
+  }
+  return files;
+}
+
+constexpr std::size_t most_held = 100'000;  // of the steps and ends before the first train batch
+
 }  // namespace
+
+std::filesystem::path TensorBoard::folder_of(std::string_view split) const {
+  return split == train_split ? folder_ : folder_ / folder_name(split);
+}
 
 TensorBoard::Axis& TensorBoard::axis_of(std::string_view split) {
   if (const auto found = axes_.find(split); found != axes_.end()) return found->second;
-  const auto folder = split == train_split ? folder_ : folder_ / folder_name(split);
-  return axes_.emplace(split, Axis{EventFile(folder, attempt_)}).first->second;
+  Axis& axis = axes_.emplace(split, Axis{EventFile(folder_of(split), attempt_)}).first->second;
+  // TensorBoard takes a folder's first restart for its start, and forgets nothing then.
+  if (event_files_in(folder_of(split)).empty()) axis.file.add_start(wall_now(), 0);
+  return axis;
 }
 
-void TensorBoard::add(const StepValues& step) {
+void TensorBoard::write(const StepValues& step) {
   const bool of_system = step.split == system_split;
   Axis& axis = axis_of(of_system ? train_split : step.split);
-  if (restarts_ && !of_system && !std::exchange(axis.started, true)) axis.file.add_start(step.time, step.step);
+  if (descent_ && !of_system && !restarted_.contains(step.split)) {
+    axis.file.add_start(step.time, step.own_step ? step.step : std::min(step.step, descent_->from.position.step + 1));
+    restarted_.insert(step.split);
+  }
   axis.file.add_scalars(step.time, step.step, step.split + "/", step.values,
                         step.rank == 0 ? "" : fmt::format("/rank{}", step.rank));
 }
 
+void TensorBoard::write(const EpochValues& epoch) {
+  EventFile& file = axis_of(train_split).file;
+  if (epoch.incomplete.empty()) {
+    return file.add_scalars(epoch.time, epoch.step, "epoch/" + epoch.split + "/", plain_numbers(epoch.values));
+  }
+  for (const auto& named : epoch.values) {
+    const char* kind = epoch.incomplete.contains(named.first) ? "incomplete/" : "epoch/";
+    file.add_scalars(epoch.time, epoch.step, kind + epoch.split + "/", plain_numbers({named}));
+  }
+}
+
+void TensorBoard::add(const StepValues& step) {
+  write(step);
+  if (descent_ || step.split == system_split || step.split == train_split) return;
+  if (before_training_.size() < most_held) before_training_.emplace_back(step);
+  std::int64_t& lowest = axis_of(step.split).lowest_step;
+  if (attempt_ > 1) lowest = std::min(lowest, step.step);
+}
+
 void TensorBoard::add(const EpochValues& epoch) {
-  axis_of(train_split)
-      .file.add_scalars(epoch.time, epoch.step, "epoch/" + epoch.split + "/", plain_numbers(epoch.values));
+  write(epoch);
+  if (descent_) return;
+  if (before_training_.size() < most_held && epoch.basis >= Basis::untrained) before_training_.emplace_back(epoch);
+  const auto earlier = history_.ends(epoch.split);
+  std::int64_t& lowest = axis_of(train_split).lowest_step;
+  const bool repeats = earlier.empty() ? attempt_ > 2 && epoch.step == 0 : earlier.back().at.step >= epoch.step;
+  if (repeats) lowest = std::min(lowest, epoch.step);
+}
+
+/// TensorBoard's default loader ignores restarts, and drops a tag's points only when that tag is logged again.
+void TensorBoard::hide_earlier_files() {
+  std::vector<std::filesystem::path> folders{folder_};
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) folders.push_back(entry.path());
+  for (const std::filesystem::path& folder : folders) {
+    for (const std::filesystem::path& file : event_files_in(folder)) {
+      const std::string name = boost::replace_first_copy(file.filename().string(), "tfevents", "hidden");
+      const auto is_own = [&](const auto& entry) { return entry.second.file.path() == file; };
+      if (std::ranges::none_of(axes_, is_own)) std::filesystem::rename(file, folder / name, ignored);
+    }
+  }
+  for (auto& [split, axis] : axes_) axis.file.add_start(wall_now(), 0);
+}
+
+void TensorBoard::descend(const Descent& descent) {
+  if (descent_) return;
+  descent_ = descent;
+  if (descent.starts_over) hide_earlier_files();
+  std::map<std::string, std::int64_t> first_hidden{{std::string(train_split), descent.from.position.step + 1}};
+  for (const std::string& split : history_.splits()) {
+    const bool counts_batches = std::ranges::any_of(history_.ends(split), &StoredEnd::closes_epoch);
+    first_hidden.try_emplace(
+        split, 1 + (counts_batches ? history_.counts(split, descent.from).split_step : descent.from.position.step));
+  }
+  for (const auto& [split, axis] : axes_) first_hidden.try_emplace(split, descent.from.position.step + 1);
+  for (auto& [split, step] : first_hidden) {
+    if (descent.starts_over) step = 0;
+    restarted_.insert(split);
+    if (axes_.contains(split) || !event_files_in(folder_of(split)).empty())
+      axis_of(split).file.add_start(wall_now(), step);
+  }
+
+  // The restart has taken the baseline with it.
+  const auto write_if_forgotten = [&](auto& held, const std::string& split) {
+    const bool forgotten = held.step >= first_hidden.at(split);
+    if (held.basis == Basis::untrained_step) held.step = descent.from.position.step;
+    if (forgotten || held.step >= first_hidden.at(split)) write(held);
+  };
+  for (auto& held : std::exchange(before_training_, {})) {
+    std::visit(Overloaded{[&](StepValues& step) { write_if_forgotten(step, step.split); },
+                          [&](EpochValues& epoch) { write_if_forgotten(epoch, std::string(train_split)); }},
+               held);
+  }
+}
+
+Checked<void> TensorBoard::write_again(const std::string& split, std::int64_t from_step) {
+  axis_of(split).file.add_start(wall_now(), from_step);
+  const bool of_train = split == train_split;
+  const auto write_point = [&](const Point& point) {
+    const std::string owner(point.split);
+    const bool goes_by_train_step = !point.rank || owner == train_split || owner == system_split;
+    if (point.step < from_step || goes_by_train_step != of_train) return;
+    if (point.rank) {
+      return write(StepValues{owner,
+                              *point.rank,
+                              point.epoch,
+                              point.step,
+                              point.time,
+                              {{std::string(point.metric), std::get<double>(point.value)}}});
+    }
+    EpochValues epoch{owner, point.epoch, point.step, 0, point.time, {{std::string(point.metric), point.value}}};
+    if (point.incomplete) epoch.incomplete[std::string(point.metric)] = *point.incomplete;
+    write(epoch);
+  };
+  return for_each_point(run_dir_, {.split = of_train ? std::nullopt : std::optional(split), .only_first_node = true},
+                        write_point);
+}
+
+Checked<void> TensorBoard::conclude() {
+  if (descent_) return {};
+  for (auto& [split, axis] : axes_) {
+    const std::int64_t from_step = std::exchange(axis.lowest_step, INT64_MAX);
+    if (from_step == INT64_MAX) continue;
+    if (auto written = write_again(split, from_step); !written) return written;
+    if (split == train_split && from_step == 0) add_report(std::exchange(report_, {}));
+  }
+
+  return flush();
 }
 
 void TensorBoard::add_report(const std::string& text) {

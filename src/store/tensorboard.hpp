@@ -3,19 +3,26 @@
 // steps of each other split in a folder of their own.
 #pragma once
 
+#include <set>
+#include <variant>
 #include "core/values.hpp"
 #include "store/event_file.hpp"
+#include "store/history.hpp"
 
 namespace sw {
 
 /// One thread at a time.
 class TensorBoard {
  public:
-  TensorBoard(const std::filesystem::path& run_dir, int attempt)
-      : folder_(run_dir / "tensorboard"), attempt_(attempt) {}
+  /// `history` must outlive it.
+  TensorBoard(const std::filesystem::path& run_dir, int attempt, const History& history)
+      : run_dir_(run_dir), folder_(run_dir / "tensorboard"), attempt_(attempt), history_(history) {}
 
-  /// The attempt goes on where another sidecar left it, so TensorBoard must forget nothing.
-  void carry_on() { restarts_ = false; }
+  /// Has TensorBoard forget what the attempt hides by training on.
+  void descend(const Descent& descent);
+
+  /// The same for an attempt that has only evaluated, once its points are in the database.
+  Checked<void> conclude();
 
   void add(const StepValues& step);
   void add(const EpochValues& epoch);
@@ -28,15 +35,24 @@ class TensorBoard {
  private:
   struct Axis {
     EventFile file;
-    bool started = false;
+    std::int64_t lowest_step = INT64_MAX;  // of what it may have logged again
   };
 
+  [[nodiscard]] std::filesystem::path folder_of(std::string_view split) const;
   Axis& axis_of(std::string_view split);
+  void write(const StepValues& step);
+  void write(const EpochValues& epoch);
+  void hide_earlier_files();
+  Checked<void> write_again(const std::string& split, std::int64_t from_step);
 
+  std::filesystem::path run_dir_;
   std::filesystem::path folder_;
   int attempt_;
-  bool restarts_ = true;
+  const History& history_;
+  std::optional<Descent> descent_;
+  std::vector<std::variant<StepValues, EpochValues>> before_training_;
   std::map<std::string, Axis, std::less<>> axes_;  // by split
+  std::set<std::string, std::less<>> restarted_;
   std::string report_;
 };
 

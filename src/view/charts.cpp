@@ -14,17 +14,8 @@ ChartCurve thin(const std::string& split, Scope scope, std::span<const CurvePoin
 }
 
 ChartCurve step_curve(const std::string& split, const Trace& trace, Window window, std::size_t most_buckets) {
-  std::vector<CurvePoint> points = window == Window::recent ? trace.recent : std::vector<CurvePoint>();
-  const auto add_shown = [&](std::int64_t attempt, const CurvePoint& point) {
-    if (!trace.step_spans.hides(attempt, point.step)) points.push_back(point);
-  };
-  bool thinned = false;
-  for (const auto& [attempt, thinner] : trace.steps) {
-    if (window == Window::recent) break;
-    for (const CurvePoint& point : thinner.points()) add_shown(attempt, point);
-    thinned |= thinner.thinned();
-  }
-  for (const auto& [attempt, point] : trace.open) add_shown(attempt, point);
+  std::vector<CurvePoint> points = window == Window::recent ? trace.recent : trace.steps.points();
+  points.insert(points.end(), trace.open.begin(), trace.open.end());
   if (window == Window::recent) {
     std::set<std::int64_t, std::greater<>> steps;
     for (const CurvePoint& point : points) steps.insert(point.step);
@@ -33,39 +24,24 @@ ChartCurve step_curve(const std::string& split, const Trace& trace, Window windo
   }
   ChartCurve curve = thin(split, Scope::step, points, most_buckets);
   if (!trace.latest.empty()) curve.last = trace.latest.begin()->second;
-  curve.thinned |= thinned;
+  curve.thinned |= window == Window::all && trace.steps.thinned();
   curve.of_several_ranks = trace.latest.size() > 1;
   return curve;
 }
 
 ChartCurve epoch_curve(const std::string& split, const Trace& trace, bool by_step, std::size_t most_buckets) {
-  std::vector<CurvePoint> points;
-  for (auto [attempt, point] : trace.epochs) {
-    if (!by_step) point.step = point.epoch;
-    if (!trace.epoch_spans.hides(attempt, point.epoch)) points.push_back(point);
-  }
+  std::vector<CurvePoint> points = trace.epochs;
+  for (CurvePoint& point : points) point.step = by_step ? point.step : point.epoch;
   return thin(split, Scope::epoch, points, most_buckets);
 }
 
-std::optional<std::int64_t> last_train_step(const Traces& traces) {
-  std::optional<std::int64_t> last;
-  for (const auto& [name, trace] : traces) {
-    if (name.first == system_split) continue;
-    for (const auto& [attempt, point] : trace.epochs) {
-      if (point.step > 0) last = std::max(last.value_or(0), point.step);
-    }
-    if (name.first != train_split) continue;
-    for (const auto& [rank, point] : trace.latest) last = std::max(last.value_or(0), point.step);
-  }
-  return last;
-}
-
-/// Steps that the trainer gave a split are train steps, and have gaps. Those that were counted for it run 1, 2, 3.
-bool counts_own_steps(const Trace& trace, const ChartCurve& curve, std::optional<std::int64_t> train_step) {
-  if (!train_step) return true;
-  std::int64_t count = trace.open.empty() ? 0 : 1;
-  if (!trace.counts.empty()) count += trace.counts.begin()->second;
-  return curve.last.step < 2 * count && std::abs(curve.last.step - *train_step) > 1;
+/// The ends of a run in which nothing trains may have train steps all the same, which its trainer gave them.
+bool has_train_steps(const Traces& traces) {
+  const auto is_stated = [](const CurvePoint& end) { return end.step > 0 && end.step != end.epoch - 1; };
+  return std::ranges::any_of(traces, [&](const auto& named) {
+    const auto& [name, trace] = named;
+    return (name.first == train_split && !trace.latest.empty()) || std::ranges::any_of(trace.epochs, is_stated);
+  });
 }
 
 /// Epoch values are cut to the range of the recent steps.
@@ -82,7 +58,7 @@ void keep_recent(Chart& chart) {
 }  // namespace
 
 std::vector<Chart> make_charts(const Traces& traces, Window window, std::size_t most_buckets) {
-  const auto train_step = last_train_step(traces);
+  const bool by_step = has_train_steps(traces);
   std::map<std::tuple<ChartGroup, bool, std::string>, Chart> by_name;
   for (const auto& named : traces) {
     const std::string& split = named.first.first;
@@ -94,9 +70,9 @@ std::vector<Chart> make_charts(const Traces& traces, Window window, std::size_t 
       chart.curves.push_back(std::move(curve));
     };
     ChartCurve steps = step_curve(split, trace, window, most_buckets);
-    ChartCurve epochs = epoch_curve(split, trace, train_step.has_value(), most_buckets);
+    ChartCurve epochs = epoch_curve(split, trace, by_step, most_buckets);
     const bool has_steps = !steps.points.empty();
-    const bool apart = has_steps && split != train_split && counts_own_steps(trace, steps, train_step);
+    const bool apart = has_steps && split != train_split && (trace.own_steps || (!by_step && !trace.epochs.empty()));
     // The mean of a whole run is no point of its curve.
     const bool only_the_mean = has_steps && !apart && trace.epochs.size() == 1 && epochs.last.step >= steps.last.step;
     if (has_steps && split == system_split) {
@@ -107,7 +83,7 @@ std::vector<Chart> make_charts(const Traces& traces, Window window, std::size_t 
       add(ChartGroup::metrics, metric, "step", std::move(steps));
     }
     if (epochs.points.empty() || only_the_mean) continue;
-    add(ChartGroup::metrics, metric, train_step ? "step" : "epoch", std::move(epochs));
+    add(ChartGroup::metrics, metric, by_step ? "step" : "epoch", std::move(epochs));
   }
   std::vector<Chart> charts;
   for (auto& [key, chart] : by_name) {

@@ -10,6 +10,7 @@
 #include "view/page_files.hpp"
 #include "view/report_text.hpp"
 #include "view/run_news.hpp"
+#include "view/summary_text.hpp"
 #include "view/text_page.hpp"
 
 namespace sw {
@@ -130,10 +131,11 @@ std::string fill_slots(std::string_view form, const std::map<std::string_view, s
 
 }  // namespace
 
-std::string report_page(const Json& report, const std::filesystem::path& run_dir) {
-  CurveReader reader(run_dir);
+std::string report_page(const Json& report, const std::filesystem::path& run_dir, std::optional<int> attempt) {
+  CurveReader reader(run_dir, attempt);
   // The verdict is worth showing even if the points cannot be read.
-  const auto summary = reader.catch_up().and_then([&](bool) { return summarise(run_dir); });
+  const auto summary = reader.catch_up().and_then([&](bool) { return summarise(run_dir, attempt); });
+  const Json summarised = summary.value_or(Json::object());
   Json config = Json::array();
   flatten(at(report, "config"), "", config);
   const auto failed_at = failing_step(report);
@@ -142,7 +144,8 @@ std::string report_page(const Json& report, const std::filesystem::path& run_dir
                  {"failed_at", failed_at ? Json(*failed_at) : Json()},
                  {"unreadable", summary ? Json() : Json(summary.error().message)},
                  {"charts", encode_charts(reader.traces())},
-                 {"summary", without_arrays(summary.value_or(Json::array()))},
+                 {"summary", without_arrays(at(summarised, "series"))},
+                 {"hidden", hidden_attempts_text(at(summarised, "hidden_attempts"))},
                  {"arrays", encode_arrays(reader.traces())},
                  {"config", std::move(config)}};
   return fill_slots(

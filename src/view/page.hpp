@@ -7,6 +7,6 @@
 
 namespace sw {
 
-std::string report_page(const Json& report, const std::filesystem::path& run_dir);
+std::string report_page(const Json& report, const std::filesystem::path& run_dir, std::optional<int> attempt = {});
 
 }  // namespace sw

@@ -16,20 +16,22 @@ function chartsOf(group) {
 function summaryTable(rows) {
   const landmarks = ["last", "best", "lowest", "highest"];
   const cell = (row, point) => point && [numberText(point.value, row.metric), faint(` ${row.scope} ${point[row.scope]}`,
+    row.scope === "epoch" && (point.step > 0 || point.epoch === 0) && `, step ${point.step}`,
     report.ranks?.length > 1 && known(point.rank) && `, rank ${point.rank}`, point.incomplete && ", incomplete")];
   return card(table(["series", ...landmarks], rows.map((row) => [`${row.split}/${row.metric}`, ...landmarks.map((key) => cell(row, row[key]))])));
 }
 
 function summaryOf(all) {
   const rows = all.filter((row) => row.split !== "system");
-  const ended = new Set(rows.filter((row) => row.scope === "epoch" && (row.split !== "train" || row.last.epoch > 1)).map((row) => `${row.split}\n${row.metric}`));
+  const ended = new Set(rows.filter((row) => row.scope === "epoch" ).map((row) => `${row.split}\n${row.metric}`));
   const stepped = new Set(rows.filter((row) => row.scope === "step").map((row) => `${row.split}\n${row.metric}`));
   const telling = (row) => {
     const name = `${row.split}\n${row.metric}`;
     return row.scope === (ended.has(name) || !stepped.has(name) ? "epoch" : "step");
   };
   const rest = rows.filter((row) => !telling(row));
-  return rows.length > 0 && section("summary", "Summary", summaryTable(rows.filter(telling)), rest.length > 0 && folded("More, by step or by epoch", summaryTable(rest)));
+  return rows.length > 0 && section("summary", "Summary", summaryTable(rows.filter(telling)), rest.length > 0 && folded("More, by step or by epoch", summaryTable(rest)),
+    run.hidden && note(run.hidden));
 }
 
 function matrixTable(matrix) {

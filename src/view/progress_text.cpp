@@ -45,11 +45,11 @@ std::string short_number(double value) {
   return std::abs(value) >= 1e4 && std::abs(value) < 1e7 ? fmt::format("{:.0f}", value) : fmt::format("{:.4g}", value);
 }
 
-Position position_of(const Json& report) {
+PositionText position_of(const Json& report) {
   const Json& split = current_split(report);
   if (split.is_null()) return {};
-  Position position{fmt::format("{}, epoch {}, step {}", text(at(split, "split")), text(at(split, "epoch")),
-                                text(at(split, "step")))};
+  PositionText position{fmt::format("{}, epoch {}, step {}", text(at(split, "split")), text(at(split, "epoch")),
+                                    text(at(split, "step")))};
   const auto done = number_from_json(at(split, "done"));
   const auto items = number_from_json(at(split, "items"));
   if (at(report, "status") != "running" || !done || !items || *done > *items || *items == 0) return position;

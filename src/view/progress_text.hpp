@@ -8,13 +8,13 @@ namespace sw {
 /// Four digits, or NaN or Infinity as the report spells them.
 std::string short_number(double value);
 
-struct Position {
+struct PositionText {
   std::string text;                // "train, epoch 3, step 120, 52%, 0:12 left"
   std::optional<double> fraction;  // of that epoch, while it goes on and its length is known
 };
 
 /// Of the split that was logged last or, once the run is over, of `train`.
-Position position_of(const Json& report);
+PositionText position_of(const Json& report);
 
 /// The position, that split's latest values, and the other splits' values.
 std::string progress_line(const Json& report);

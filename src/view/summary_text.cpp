@@ -43,6 +43,7 @@ std::string cell(const Json& series, const char* landmark) {
   if (value.is_null()) shown = "-";
   if (value.is_structured()) shown = value.is_array() ? "[...]" : "{...}";
   std::string place = fmt::format("{} {}", scope, dump(point.at(scope)));
+  if (scope == "epoch" && (point.at("step") > 0 || point.at("epoch") == 0)) place += ", step " + dump(point.at("step"));
   const auto of_later_rank = [&](const char* one) {
     return series.at(one).is_object() && series[one].value("rank", 0) > 0;
   };
@@ -50,30 +51,30 @@ std::string cell(const Json& series, const char* landmark) {
   return fmt::format("{} ({}{})", shown, place, point.contains("incomplete") ? ", incomplete" : "");
 }
 
-std::string label(const Json& series) { return plain(series.at("split")) + "/" + plain(series.at("metric")); }
+std::string name_of_series(const Json& series) { return plain(series.at("split")) + "/" + plain(series.at("metric")); }
 
-/// One scope for each series: its epochs, unless it has none, or it is of `train` and one epoch's mean would hide how
-/// the training went.
-std::vector<const Json*> telling_series(const Json& run) {
-  std::vector<const Json*> chosen;
+/// Each series' epochs, or its steps if it has none. One epoch's mean would hide how the training went, so then `train`
+/// has both.
+std::vector<std::pair<std::string, const Json*>> labelled_rows(const Json& run) {
+  std::vector<std::pair<std::string, const Json*>> rows;
   for (const Json& series : run.at("series")) {
-    if (chosen.empty() || label(*chosen.back()) != label(series)) {
-      chosen.push_back(&series);
+    const std::string name = name_of_series(series);
+    if (rows.empty() || rows.back().first != name) {
+      rows.emplace_back(name, &series);
       continue;
     }
-    const Json& epochs = *chosen.back();
-    const Json& last = epochs.at("last");
-    const bool only_one = last.at("epoch") <= 1 && epochs.at("lowest") == epochs.at("highest");
-    if (series.at("split") == train_split && only_one) chosen.back() = &series;
+    const Json& epochs = *rows.back().second;
+    const bool only_one = epochs.at("last").at("epoch") <= 1 && epochs.at("lowest") == epochs.at("highest");
+    if (series.at("split") == train_split && only_one) rows.emplace_back(name + " by step", &series);
   }
-  return chosen;
+  return rows;
 }
 
 std::string one_run(const Json& run) {
   Table table{{"series"}};
   table.front().insert(table.front().end(), landmarks.begin(), landmarks.end());
-  for (const Json* series : telling_series(run)) {
-    auto& row = table.emplace_back(1, label(*series));
+  for (const auto& [label, series] : labelled_rows(run)) {
+    auto& row = table.emplace_back(1, label);
     for (const char* landmark : landmarks) row.push_back(cell(*series, landmark));
   }
   return fmt::format("run {}, attempt {}: {}\n{}", plain(run.at("run")), plain(run.at("attempt")),
@@ -88,8 +89,8 @@ std::string side_by_side(const Json& runs) {
     const auto namesakes = std::ranges::count(runs, run.at("run"), [](const Json& one) { return one.at("run"); });
     table[0].push_back(plain(run.at(namesakes > 1 ? "dir" : "run")));
     table[1].push_back(plain(run.at("status")));
-    for (const Json* series : telling_series(run)) {
-      const auto [first_row, is_new] = first_rows.try_emplace(label(*series), table.size());
+    for (const auto& [label, series] : labelled_rows(run)) {
+      const auto [first_row, is_new] = first_rows.try_emplace(label, table.size());
       for (std::size_t i = 0; i < landmarks.size(); ++i) {
         if (is_new) table.push_back({i == 0 ? first_row->first : "", landmarks.at(i)});
         auto& row = table[first_row->second + i];
@@ -105,6 +106,23 @@ std::string side_by_side(const Json& runs) {
 
 }  // namespace
 
-std::string summary_text(const Json& runs) { return runs.size() == 1 ? one_run(runs.front()) : side_by_side(runs); }
+std::string hidden_attempts_text(const Json& attempts) {
+  if (attempts.empty()) return "";
+  constexpr std::size_t most_named = 8;
+  std::vector<std::string> numbers;
+  for (const Json& attempt : attempts) numbers.push_back(dump(attempt));
+  if (numbers.size() > most_named) numbers = {numbers.front(), "...", numbers.back()};
+  return fmt::format("Later attempts hide points of attempt{} {}. --attempt N shows the run as it was at attempt N.",
+                     attempts.size() > 1 ? "s" : "", fmt::join(numbers, ", "));
+}
+
+std::string summary_text(const Json& runs) {
+  std::string text = runs.size() == 1 ? one_run(runs.front()) : side_by_side(runs);
+  for (const Json& run : runs) {
+    const std::string hidden = hidden_attempts_text(run.at("hidden_attempts"));
+    if (!hidden.empty()) text += fmt::format("{}{}\n", runs.size() == 1 ? "" : plain(run.at("dir")) + ": ", hidden);
+  }
+  return text;
+}
 
 }  // namespace sw

@@ -30,7 +30,7 @@ void draw_header(Screen& screen, const Json& report) {
   const std::string name = fmt::format("{}, attempt {}", text(at(report, "run")), text(at(report, "attempt")));
   screen.labels.push_back({0, columns_of(verdict) + 2, screen.columns, name, Ink::strong});
 
-  const Position position = position_of(report);
+  const PositionText position = position_of(report);
   put_row(screen, 1, position.text);
   const int start = std::max(columns_of(position.text) + 2, screen.columns * 2 / 3);
   if (!position.fraction) return;

@@ -26,7 +26,7 @@ void transfer_cause(Io& io, Of& cause) {
 
 template <class Io, class Of, class CargoOf>
 void transfer(Io& io, Of& batch, CargoOf& cargo) {
-  io(batch.split, batch.epoch, batch.step, batch.weight, batch.weight_tensor);
+  io(batch.split, batch.epoch, batch.step, batch.weight, batch.weight_tensor, batch.at_train_step, batch.sampled);
   transfer_site(io, batch.call);
   io.each(batch.scalars, [&](auto& scalar) { io(scalar.name, scalar.value); });
   io.each(batch.tensors, [&](auto& tensor) {

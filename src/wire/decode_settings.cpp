@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/split.hpp"
 #include "wire/decode_metrics.hpp"
 
 namespace sw {
@@ -60,6 +61,16 @@ Keep decode_keep(const Field& field) {
   return rule;
 }
 
+Reductions decode_reduce(const Field& field) {
+  Reductions reductions;
+  for (const auto& [stated, way] : field.members()) {
+    const auto [split, name] = split_of_name(stated);
+    reductions[name == stated ? stated : fmt::format("{}/{}", split, name)] =
+        way.required().choice<Reduction>().value_or(Reduction::mean);
+  }
+  return reductions;
+}
+
 }  // namespace
 
 StatedSettings decode_settings(Fields& fields) {
@@ -78,6 +89,7 @@ StatedSettings decode_settings(Fields& fields) {
   if (const Field rule = fields["early_stopping"]) stated.goals.early_stopping = decode_early_stopping(rule);
   if (const Field rule = fields["keep"]) stated.goals.keep = decode_keep(rule);
   stated.stall_seconds = fields["stall_seconds"].number(0.001, 1e7);
+  if (const Field reduce = fields["reduce"]) stated.reduce = decode_reduce(reduce);
   return stated;
 }
 

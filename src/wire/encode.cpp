@@ -154,7 +154,13 @@ std::string split_results(const EpochValues& values, const Keeping& keeping, boo
                {"should_stop", should_stop},
                {"should_save", keeping.should_save},
                {"obsolete_epochs", keeping.obsolete_epochs},
-               {"best_epoch", or_null(keeping.best_epoch)}});
+               {"obsolete_steps", keeping.obsolete_steps},
+               {"best_epoch", keeping.best ? Json(keeping.best->epoch) : Json()},
+               {"best_step", keeping.best ? Json(keeping.best->step) : Json()}});
+}
+
+Json encode(const std::optional<StartingPoint>& resumed) {
+  return resumed ? Json{{"step", resumed->position.step}, {"epoch", resumed->epochs_done}} : Json();
 }
 
 std::string sync_stop_results(bool should_stop) { return dump({{"should_stop", should_stop}}); }

@@ -14,6 +14,7 @@ Json encode(const Cause& cause);
 Json encode(const Error& error);  // null if it is empty
 
 Json encode(const Report& report);
+Json encode(const std::optional<StartingPoint>& resumed);
 
 /// The results of an `ok`, as a JSON object.
 std::string split_results(const EpochValues& values, const Keeping& keeping, bool should_stop);

@@ -55,12 +55,28 @@ message::Rejoin decode_rejoin(const Field& field) {
   return rejoin;
 }
 
+Job decode_job(const Field& field) {
+  Fields fields(field);
+  Job job{fields["key"].text().value_or(""), fields["lasting_key"].text().value_or(""),
+          fields["restarted"].boolean().value_or(false), small_integer(fields["ordinal"], 1, INT32_MAX).value_or(1),
+          small_integer(fields["parent"], 0, INT32_MAX).value_or(0)};
+  fields.refuse_unknown();
+  return job;
+}
+
+Resume decode_resume(Fields& fields) { return {fields["step"].integer(0), fields["epoch"].integer(0)}; }
+
 Message decode_hello(Fields& fields) {
   message::Hello hello;
   check_version(fields["protocol"], protocol_version);
   const Field ring = fields["ring"];
   check_version(ring, ring_version);
   hello.ring = small_integer(ring, 1, ring_version).value_or(0);
+  if (hello.ring > 0 && hello.ring < ring_version) {
+    ring.reject(fmt::format("version {} is older than this sidecar's, {}; give both the same release of stepwatch",
+                            hello.ring, ring_version),
+                Refusal::unsupported);
+  }
   if (const Field rejoin = fields["rejoin"]) hello.rejoin = decode_rejoin(rejoin);
   hello.run = fields["run"].text();
   hello.rank = small_integer(fields["rank"], 0, limits::world_size - 1).value_or(0);
@@ -73,11 +89,12 @@ Message decode_hello(Fields& fields) {
   hello.signal = fields["signal"].boolean().value_or(false);
   if (const Field field = fields["resume"]) {
     Fields resume(field);
-    hello.resume = {resume["step"].integer(0).value_or(0), resume["epoch"].integer(0).value_or(0)};
+    hello.resume = decode_resume(resume);
     resume.refuse_unknown();
   }
   hello.session = fields["session"].name();
   if (const Field launcher = fields["launcher"]) hello.launcher = decode_launcher(launcher, hello);
+  if (const Field job = fields["job"]) hello.job = decode_job(job);
   return hello;
 }
 
@@ -86,20 +103,38 @@ Message decode_start_split(Fields& fields) {
                              fields["items"].integer(0)};
 }
 
+/// A `null` is left out, and the members of an object are named `OUTER/INNER`.
+void decode_scalars(const Field& object, const std::string& prefix, std::vector<Scalar>& scalars) {
+  for (const auto& [name, field] : object.members()) {
+    if (!field) continue;
+    if (field.json().is_object()) {
+      decode_scalars(field, prefix + name + '/', scalars);
+      continue;
+    }
+    const auto value = number_from_json(field.json());
+    if (!value) field.must_be("a number or a boolean");
+    if (prefix.size() + name.size() > limits::name_bytes) {
+      field.reject(fmt::format("gives a name of over {} bytes", limits::name_bytes), Refusal::too_large);
+    }
+    scalars.push_back({prefix + name, value.value_or(0)});
+  }
+}
+
 Message decode_batch(Fields& fields) {
   Batch batch;
   batch.split = fields["split"].required().split().value_or("");
   batch.epoch = fields["epoch"].integer(0);
   batch.step = fields["step"].integer(0);
+  batch.at_train_step = fields["at_train_step"].boolean().value_or(false);
   batch.weight = fields["weight"].number(0, 1e300);
-  for (auto& [name, field] : fields["scalars"].members()) {
-    const auto value = field ? number_from_json(field.json()) : std::nullopt;
-    if (!value) field.must_be("a number or a boolean");
-    batch.scalars.push_back({std::move(name), value.value_or(0)});
+  decode_scalars(fields["scalars"], "", batch.scalars);
+  for (const auto& [name, field] : fields["tensors"].members()) {
+    if (field) batch.tensors.push_back(decode_tensor(name, field));
   }
-  for (const auto& [name, field] : fields["tensors"].members()) batch.tensors.push_back(decode_tensor(name, field));
   return batch;
 }
+
+Message decode_set_position(Fields& fields) { return message::SetPosition{decode_resume(fields)}; }
 
 Message decode_end_split(Fields& fields) {
   message::EndSplit end{fields["split"].required().split().value_or(""), fields["step"].integer(0), {}};
@@ -110,6 +145,7 @@ Message decode_end_split(Fields& fields) {
   }
   if (ranks && distinct.empty()) ranks.must_be("at least one rank");
   end.ranks.assign(distinct.begin(), distinct.end());
+  end.names_by_epoch = fields["names_by_epoch"].boolean();
   return end;
 }
 
@@ -131,7 +167,7 @@ Message decode_end(Fields& fields) {
   constexpr std::array outcomes{name_of(RankState::finished), name_of(RankState::failed),
                                 name_of(RankState::interrupted)};
   return message::End{*from_name<RankState>(outcomes.at(fields["outcome"].choice(outcomes).value_or(0))),
-                      prose(fields["message"])};
+                      prose(fields["message"]), fields["left_early"].boolean().value_or(false)};
 }
 
 Message decode_relay(Fields& fields) {
@@ -149,6 +185,17 @@ Message decode_carry(Fields& fields) {
 Message decode_dropped(Fields& fields) {
   return message::Dropped{fields["split"].required().split().value_or(""),
                           fields["count"].required().integer(1, INT32_MAX).value_or(0), prose(fields["reason"])};
+}
+
+Message decode_incomplete(Fields& fields) {
+  return message::Incomplete{fields["split"].required().split().value_or(""), fields["name"].name(),
+                             prose(fields["reason"].required()).value_or(""),
+                             fields["approximate"].boolean().value_or(false)};
+}
+
+Message decode_configure(Fields& fields) {
+  return message::Configure{fields["path"].required().text().value_or(""),
+                            fields["text"].required().text().value_or(""), fields["diagnostics"].text()};
 }
 
 Message decode_uses_gpu(Fields& fields) {
@@ -184,6 +231,7 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"start_split", decode_start_split},
     {"batch", decode_batch},
     {"end_split", decode_end_split},
+    {"resume", decode_set_position},
     {"fault", decode_fault},
     {"flush", decode_empty<message::Flush>},
     {"end", decode_end},
@@ -194,6 +242,8 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"_relay", decode_relay},
     {"_carry", decode_carry},
     {"_dropped", decode_dropped},
+    {"_incomplete", decode_incomplete},
+    {"_configure", decode_configure},
     {"_uses_gpu", decode_uses_gpu},
     {"_guard", decode_guarded},
     {"_remains", decode_empty<message::HandsOver>},
@@ -214,6 +264,18 @@ const Decoder* find_decoder(const Field& field) {
   return nullptr;
 }
 
+void describe_refused(const Json& line, Request& request) {
+  const auto text = [&](const char* key) {
+    return line.contains(key) && line[key].is_string() ? line[key].get<std::string>() : "";
+  };
+  const std::string type = text("type");
+  const bool is_batch = type == "batch" || line.contains("scalars") || line.contains("tensors");
+  if (const auto split = parse_split(text("split"))) request.split = *split;
+  if (line.contains("epoch")) request.epoch = integer_from_json(line["epoch"]);
+  // A client that asks for the answer to a start or an end can send it again, with no harm done.
+  request.may_feed_a_split = is_batch || (!request.id && type != "fault" && line.contains("split"));
+}
+
 }  // namespace
 
 Request decode_line(std::string_view line) {
@@ -231,7 +293,9 @@ Request decode_line(std::string_view line) {
     request.message = decoder->decode(fields);
     fields.refuse_unknown();
   }
-  if (problem) request.message = tl::unexpected<Refused>(std::move(*problem));
+  if (!problem) return request;
+  request.message = tl::unexpected<Refused>(std::move(*problem));
+  describe_refused(*json, request);
   return request;
 }
 

@@ -29,6 +29,7 @@ struct Hello {
   int ring = 0;  // its version, if its descriptors came with the line
   std::optional<Rejoin> rejoin;
   std::optional<Launcher> launcher;
+  Job job;
 
   [[nodiscard]] Node node() const { return launcher ? launcher->node : Node(); }
 };
@@ -42,7 +43,13 @@ struct StartSplit {
 struct EndSplit {
   std::string split;
   std::optional<std::int64_t> step;
-  std::vector<int> ranks;  // sorted; empty for all
+  std::vector<int> ranks;              // sorted; empty for all
+  std::optional<bool> names_by_epoch;  // what the loop has shown of how it names its checkpoints
+};
+
+/// The position of a rank that has said `hello` and not yet trained.
+struct SetPosition {
+  Resume resume;
 };
 
 struct Fault {
@@ -58,6 +65,7 @@ struct Fault {
 struct End {
   RankState outcome = RankState::finished;
   std::optional<std::string> message;
+  bool left_early = false;  // it has finished, but may not have come to the end of its open splits
 };
 
 struct Flush {};
@@ -95,6 +103,21 @@ struct Dropped {
   std::optional<std::string> reason;  // other than a full ring
 };
 
+/// From the official clients only: a value of the split's open epoch, or all of them, will not be whole.
+struct Incomplete {
+  std::string split;
+  std::optional<std::string> name;
+  std::string reason;
+  bool approximate = false;
+};
+
+/// From the official clients only: the configuration file of the runs that this connection starts.
+struct Configure {
+  std::string path;
+  std::string text;
+  std::optional<std::string> diagnostics;  // as STEPWATCH_DIAGNOSTICS has it
+};
+
 /// From the official clients only: the GPU that the rank uses.
 struct UsesGpu {
   GpuUuid gpu{};
@@ -120,7 +143,8 @@ struct Lane {};
 using Message = std::variant<message::Hello, message::StartSplit, Batch, message::EndSplit, message::Fault,
                              message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
                              message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu,
-                             message::Guarded, message::HandsOver, message::GpuBusy, message::Lane>;
+                             message::Guarded, message::HandsOver, message::GpuBusy, message::Lane,
+                             message::SetPosition, message::Incomplete, message::Configure>;
 
 template <class... Kinds>
 bool is_one_of(const Message& message) {
@@ -133,6 +157,10 @@ using MessageId = std::optional<std::string>;
 struct Request {
   MessageId id;
   Result<Message> message;
+  // As much of a refused line as can be told.
+  bool may_feed_a_split = true;  // false if it was surely nothing that a value depends on
+  std::optional<std::string> split;
+  std::optional<std::int64_t> epoch;
 };
 
 Request decode_line(std::string_view line);

@@ -10,8 +10,9 @@
 
 namespace sw {
 
-/// Version 1 has no spill and no replay. There the sidecar stores `consumed` itself, as soon as it has read a record.
-inline constexpr int ring_version = 2;
+/// A client and a sidecar must have the same.
+
+inline constexpr int ring_version = 3;
 
 /// The first page of the ring's memory. Cursors count bytes from the start and never wrap.
 struct RingHeader {

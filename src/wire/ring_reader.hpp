@@ -18,7 +18,7 @@ struct Record {
 
 class RingReader {
  public:
-  /// Without a spill, the ring is of version 1.
+  /// Without a spill, each record is given up as soon as it is read.
   static Result<RingReader> attach(int fd, Fd spill = {});
 
   /// Goes to where an earlier reader had got. False if more than that has been released; it goes on from there.
@@ -39,6 +39,7 @@ class RingReader {
   [[nodiscard]] bool replays() const { return static_cast<bool>(spill_); }
   [[nodiscard]] std::uint64_t cursor() const { return read_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
+  [[nodiscard]] std::uint64_t spill_bytes() const { return spill_bytes_; }
 
   /// From now on, records written later are not seen. A trainer that goes on posting cannot keep a drain from ending.
   void seal();

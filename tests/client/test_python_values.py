@@ -89,7 +89,7 @@ def test_a_wrong_type_raises_and_posts_nothing(work, run):
         fake = torch.zeros(2)
     wrong = [
         "0.5",
-        None,
+        {"inner": "0.5"},
         [1],
         1j,
         np.array(["a"]),

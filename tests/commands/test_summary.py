@@ -41,11 +41,11 @@ def test_best_goes_by_direction_and_is_never_nan_or_incomplete(work, sidecar):
 def test_runs_stand_side_by_side(work, sidecar):
     validate(sidecar, "a", [2, 1]).ok("end")
     other = validate(sidecar, "b", [3])
-    other.batch(scalars={"reward": 7})
+    other.batch(scalars={"reward": 7})  # which makes that validation the baseline
     other.ok("flush")
     rows = [line.split() for line in work.stepwatch("summary", "runs/a", "runs/b").stdout.splitlines()]
     assert rows[:2] == [["a", "b"], ["status", "finished", "running"]]
-    assert ["valid/loss", "last", "1", "(epoch", "2)", "3", "(epoch", "1)"] in rows
+    assert ["valid/loss", "last", "1", "(epoch", "2)", "3", "(epoch", "0,", "step", "0)"] in rows
     assert ["train/reward", "last", "-", "7", "(step", "1)"] in rows
     assert work.stepwatch("summary", "runs/a", "runs/c").returncode == 2
 

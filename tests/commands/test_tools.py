@@ -1,11 +1,9 @@
 import csv
 import io
 import json
-import shutil
 import sqlite3
 
 import pytest
-from harness import ROOT
 
 
 def test_post_prints_answers_and_undelivered_failures_and_exits_1_after_a_refusal(work, sidecar):
@@ -65,32 +63,11 @@ def test_csv_is_safe_for_a_spreadsheet(work, sidecar):
     client.batch(scalars={"=cmd()": -1.5, 'a,"b"\nc': "NaN"})
     client.ok("flush")
     rows = list(csv.reader(io.StringIO(work.stepwatch("export", "runs/r", "--format", "csv").stdout)))
-    assert rows[0] == ["split", "metric", "scope", "epoch", "step", "rank", "time", "value"]
+    assert rows[0] == ["split", "metric", "scope", "epoch", "step", "rank", "time", "value", "incomplete"]
     assert [row[:6] + row[7:] for row in rows[1:]] == [
-        ["train", "'=cmd()", "step", "1", "1", "0", "-1.5"],
-        ["train", 'a,"b"\nc', "step", "1", "1", "0", "NaN"],
+        ["train", "'=cmd()", "step", "1", "1", "0", "-1.5", ""],
+        ["train", 'a,"b"\nc', "step", "1", "1", "0", "NaN", ""],
     ]
-
-
-def test_a_run_stored_in_format_1_opens_whole_and_goes_on(work, sidecar):
-    shutil.copytree(ROOT / "tests/data/run-format-1", work.path / "runs/r")
-    assert work.points() == [json.loads(line) for line in (work.path / "runs/r/points.jsonl").read_text().splitlines()]
-    assert "out of bounds" in work.stepwatch("report", "runs/r").stdout
-    assert sidecar.hello().greeting["attempt"] == work.report(file="report.attempt-2.json")["attempt"] + 1
-
-
-def test_a_killed_run_in_format_1_opens_whole_and_can_be_taken_over(work, sidecar):
-    run = shutil.copytree(ROOT / "tests/data/killed-run-format-1", work.path / "runs/r")
-    assert work.points() == [json.loads(line) for line in (run / "points.jsonl").read_text().splitlines()]
-    assert "0.03448" in work.stepwatch("summary", run, "--json").stdout  # the lowest step, 1/29
-    assert json.loads(work.stepwatch("report", run, "--json").stdout)["status"] == "lost"
-
-    # If this part fails, the snapshot's fields have changed. Raise its version, and expect attempt 2 here.
-    client = sidecar.hello(session=(run / "session").read_text().strip())
-    client.batch(scalars={"loss": 1.5}, probs=[0.9, 0.8], target=[1, 1])
-    end = client.end_split()
-    assert (client.greeting["attempt"], end["epoch"], end["step"]) == (1, 3, 22)
-    assert end["values"].items() >= {"loss": 1, "accuracy": 0.75, "auroc": 1}.items()
 
 
 def test_a_newer_database_is_refused_by_name_and_left_alone(work, sidecar):

@@ -115,7 +115,9 @@ def test_a_rank_that_is_killed_on_another_node_hangs_nobody(work):
     assert outcome(second)[0] == 1
     for rank in (0, 1):
         assert "rank 2 was lost" in heard(work, rank)["loss"]
-    wait_until(lambda: stepwatch.read("runs/torchrun").report["status"] == "lost")
+    (folder,) = (work.path / "runs").iterdir()
+    assert folder.name.startswith("torchrun-")
+    wait_until(lambda: stepwatch.read(folder).report["status"] == "lost")
 
 
 def poisoned_trainer():

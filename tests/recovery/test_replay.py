@@ -1,16 +1,11 @@
 """A sidecar dies, freezes or is restarted, and the run goes on as if it had not."""
 
-import fcntl
-import json
 import math
-import mmap
 import os
 import resource
 import shutil
 import signal
-import socket
 import sqlite3
-import struct
 import threading
 import time
 
@@ -304,21 +299,3 @@ def test_time_in_which_the_sidecar_was_frozen_is_not_held_against_the_trainers(w
     second.ok("flush")
     assert second.end_split()["complete"]
     assert (first.reply_to(asked)["complete"], work.report()["stop"]) == (True, None)
-
-
-def test_a_client_of_the_first_ring_version_is_still_served(work, sidecar):
-    header, capacity = 4096, 4096
-    file = os.memfd_create("ring", os.MFD_ALLOW_SEALING)
-    os.ftruncate(file, header + capacity)
-    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-    client = sidecar.connect()
-    with mmap.mmap(file, 0) as ring:
-        socket.send_fds(client.socket, [b'{"type":"hello","run":"r","ring":1}\n'], [file])
-        os.close(file)
-        for step in range(1, 101):  # three times around
-            line = json.dumps({"type": "batch", "split": "train", "scalars": {"loss": step}}).ljust(96).encode()
-            struct.pack_into("IIIiQq96s", ring, header + (step - 1) * 128 % capacity, 2, 96, 0, 0, 0, 0, line)
-            memoryview(ring).cast("Q")[0] = step * 128
-            wait_until(lambda: ring[64:72] == ring[:8])
-    client.ok("end")
-    assert work.series("loss") == [(step, step) for step in range(1, 101)]

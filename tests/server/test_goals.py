@@ -85,7 +85,7 @@ def test_a_resumed_run_gets_the_answers_of_one_that_never_stopped(work):
     wanted = [verdict(epoch(whole, loss)) for loss in LOSSES]
 
     # Neither an older start from scratch nor the epochs after each checkpoint may count.
-    for done, losses in [(None, [0.1]), (None, [*LOSSES[:2], 0.2]), (2, [*LOSSES[2:5], 0.3])]:
+    for done, losses in [(None, [0.1]), (None, [*LOSSES[:2], 9]), (2, [*LOSSES[2:5], 9])]:
         client = sidecar.hello(resume=done and {"step": done, "epoch": done})
         for loss in losses:
             epoch(client, loss)

@@ -98,7 +98,7 @@ def test_a_reconnect_changes_nothing(work, sidecar):
     assert (again.greeting["attempt"], ended["values"], ended["complete"]) == (1, {"loss": 2}, True)
 
 
-def test_the_next_attempt_hides_only_the_steps_that_it_redoes(work, sidecar):
+def test_the_next_attempt_hides_all_after_its_checkpoint(work, sidecar):
     first = sidecar.hello()
     for step in range(1, 6):
         first.batch(scalars={"loss": step})
@@ -114,7 +114,7 @@ def test_the_next_attempt_hides_only_the_steps_that_it_redoes(work, sidecar):
     second.batch(scalars={"loss": 40})
     second.batch("valid", {"error": 40})
     second.ok("end")
-    assert sorted(work.series("loss")) == [(1, 1), (2, 2), (3, 30), (4, 40), (5, 5)]
+    assert sorted(work.series("loss")) == [(1, 1), (2, 2), (3, 30), (4, 40)]
     assert work.series("loss", scope="epoch") == [(1, 1.5), (2, 35)]
     assert work.series("error") == work.series("error", scope="epoch") == [(1, 2), (2, 40)]
     assert work.report(file="report.attempt-1.json")["status"] == "lost"

@@ -43,7 +43,8 @@ def test_a_healthy_run_in_light_and_dark(work, sidecar, browser):
     tip = browser.hover("#curves .pale polyline", across=1, down=1)
     assert "train by step 0.0498 step 60, epoch 3" in tip
     assert "valid 0.25 step 60, epoch 3" in tip
-    assert "valid/loss\t0.25 epoch 3\t0.25 epoch 3\t0.25 epoch 3\t0.75 epoch 1" in browser.texts("#summary tr")
+    best = "0.25 epoch 3, step 60"
+    assert f"valid/loss\t{best}\t{best}\t{best}\t0.75 epoch 1, step 20" in browser.texts("#summary tr")
     assert browser.texts(".matrix td") == ["2", "·", "1", "1"]
     assert browser.texts("#config td") == ["seed", str(2**63 - 1), "optimizer.lr", "0.001"]
     assert browser.texts("#ranks td")[:4] == ["0", "finished", "60", "60"]

@@ -1,0 +1,13 @@
+// What `keep` did at one end, as the database holds it.
+#pragma once
+
+#include "core/values.hpp"
+
+namespace sw {
+
+std::string encode_keep_record(const KeepRecord& record);
+
+/// Throws SqliteError.
+KeepRecord decode_keep_record(std::string_view text);
+
+}  // namespace sw
