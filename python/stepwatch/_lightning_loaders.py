@@ -19,9 +19,11 @@ def split_of(stage: str, dataloader: int) -> str:
 class SplitLoaders:
     """Follows one pass over the loaders that feed one split. Where there are several, a batch has a part of each."""
 
-    def __init__(self, loaders: list[Any], expected: float = math.inf) -> None:
-        self._paddings = [_samplers.padding_of(loader) for loader in loaders]
-        self._expected = expected
+    def __init__(self, loaders: list[Any], fetcher: Any, expected: float = math.inf) -> None:
+        # A step that takes `dataloader_iter` draws as many batches as it likes, and no hook sees them.
+        is_hidden = type(fetcher).__name__ == "_DataLoaderIterDataFetcher"
+        self._paddings = [(_hidden_padding_of if is_hidden else _samplers.padding_of)(loader) for loader in loaders]
+        self._expected = math.inf if is_hidden else expected
         self._batches = 0
         self.padded: Padded | None = None
         """The padding of the batch that is going on."""
@@ -46,16 +48,24 @@ class SplitLoaders:
 def of_training(trainer: pl.Trainer) -> SplitLoaders:
     combined = trainer.fit_loop._combined_loader
     assert combined is not None
-    return SplitLoaders(combined.flattened)
+    return SplitLoaders(combined.flattened, trainer.fit_loop._data_fetcher)
 
 
 def of_evaluation(trainer: pl.Trainer) -> list[SplitLoaders]:
     loop: Any = trainer.fit_loop.epoch_loop.val_loop if trainer.state.fn == "fit" else trainer._evaluation_loop
-    loaders = loop._combined_loader.flattened
+    loaders, fetcher = loop._combined_loader.flattened, loop._data_fetcher
     if not loop._is_sequential:
-        return [SplitLoaders(loaders)]
+        return [SplitLoaders(loaders, fetcher)]
     pairs = zip(loaders, loop.max_batches, strict=True)
-    return [SplitLoaders([loader], limit if _has_exact_length(loader) else math.inf) for loader, limit in pairs]
+    return [
+        SplitLoaders([loader], fetcher, limit if _has_exact_length(loader) else math.inf) for loader, limit in pairs
+    ]
+
+
+def _hidden_padding_of(loader: Any) -> _samplers.Padding:
+    length = _samplers.length_of(loader)
+    is_padded = length and _samplers.padding_of(loader)(length - 1)
+    return lambda _index: _samplers.SOMEWHERE if is_padded else None
 
 
 def _has_exact_length(loader: Any) -> bool:

@@ -15,8 +15,9 @@ from stepwatch._errors import NoRescue
 from stepwatch._positions import Position, TrainEpochs
 from stepwatch._real_rows import without_padding
 from stepwatch._restore import _TRUSTS, restore
-from stepwatch._run import Run, Split, Values
+from stepwatch._run import Run, Split
 from stepwatch._samplers import Padded
+from stepwatch._values import Values
 
 
 class Session:

@@ -119,6 +119,16 @@ def training_sees_the_padding_and_its_metrics_do_not(name):
 
 
 @scenario
+def a_train_batch_of_padding_is_a_step_without_values(name):
+    with stepwatch.init(name) as run:
+        for step in (3, 6):
+            for x in run.train.batches(shard(numbers(5), batch_size=1)):
+                run.train.log(loss=x.mean())
+            values = run.train.end()
+            assert (values.step, values["loss"], values.complete) == (step, 3, True), (values.step, values)
+
+
+@scenario
 def padding_at_an_unknown_place_is_marked(name):
     class Backwards(DistributedSampler):
         def __iter__(self):

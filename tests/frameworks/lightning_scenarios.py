@@ -152,6 +152,16 @@ def what_is_cut_off_is_neither_whole_nor_finished(name):
 
 
 @scenario
+def a_step_that_draws_its_own_batches_is_whole(name):
+    class Draws(Counter):
+        def validation_step(self, dataloader_iter):
+            return torch.cat([next(dataloader_iter)[0] for _ in range(2)]).mean()
+
+    trainer_with(Callback(name), max_epochs=1).fit(Draws(), FOUR, FOUR)
+    check_ends(name, "valid/loss", [(1, 4, 2.5)])
+
+
+@scenario
 def each_optimizer_counts_towards_the_step(name):
     class TwoOptimizers(Counter):
         automatic_optimization = False
