@@ -146,10 +146,11 @@ class Verdicts final : public Processor {
     });
   }
 
-  /// The baseline, or an earlier checkpoint that is only being evaluated.
+  /// The baseline, or weights that are only being evaluated.
   [[nodiscard]] bool stands_apart(const EpochValues& values) const {
-    if (values.basis >= Basis::untrained) return descent_ || (values.epoch == 0 && training_follows_);
-    return !descent_ && run_.history != nullptr && values.step < run_.history->last_step();
+    const auto trained_to = run_.history == nullptr ? std::nullopt : run_.history->last_step();
+    if (values.basis >= Basis::untrained) return descent_ || trained_to || (values.epoch == 0 && training_follows_);
+    return !descent_ && values.step < trained_to;
   }
 
   void judge(Met& met) {

@@ -32,7 +32,8 @@ Counters::Placed Counters::place_untrained(const std::string& split, std::option
   const std::int64_t number = epoch ? *epoch : ends_counted(split, history) + 1;
   if (step) return {{*step, number}, Basis::untrained};
   // Checkpoints are named by their step, so no two may have the same.
-  return {{split == keep_split_ ? epoch.value_or(number - 1) : 0, number}, Basis::untrained_step};
+  return {{split == keep_split_ && !history.last_step() ? epoch.value_or(number - 1) : 0, number},
+          Basis::untrained_step};
 }
 
 Counters::Placed Counters::place(const std::string& name, std::optional<std::int64_t> step,

@@ -94,7 +94,7 @@ class HistoryReader {
       if (member.resume) stretch.goes_on_from = {*member.resume, member.resume->epoch, false, false};
       if (!member.resume) history_ = {};
     } else if (!member.resume) {  // nobody knows which weights these scored
-      std::erase_if(stretch.ends, [](const StoredEnd& end) { return end.as_told.step == 0 || end.keep; });
+      std::erase_if(stretch.ends, [](const StoredEnd& end) { return end.as_told.step == 0; });
     }
     if (stretch.goes_on_from) leave_behind(*stretch.goes_on_from);
     if (descent) note_training(attempt, *descent, member);

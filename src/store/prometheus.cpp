@@ -53,7 +53,7 @@ std::string prometheus_text(std::span<const RunGauges> runs) {
   Section step("step", "The last step that a rank has completed.");
   Section step_value("step_value", "A series' value at its latest step.");
   Section epoch_value("epoch_value", "A value at its split's last end or, before the first, so far.");
-  Section complete("epoch_complete", "0 if one of a split's epoch values lacks a batch or a rank.");
+  Section complete("epoch_complete", "0 if one of a split's epoch values is not whole.");
 
   for (const RunGauges& gauges : runs) {
     const Report& report = gauges.report;

@@ -16,7 +16,8 @@ int main() try {
   run.test("ood").log({{"loss", 0.25}, {"pred", pred}, {"target", target}}, {.step = 7});
   const stepwatch::Values values = run.test("ood").end();
   std::cout << values.at("loss") << ' ' << values.at("accuracy") << ' ' << values.per_class.at("recall").size() << ' '
-            << values.should_save << ' ' << values.best_epoch.value_or(0) << ' ' << run.world_size() << '\n';
+            << values.should_save << ' ' << values.best_epoch.value_or(0) << ' ' << run.world_size() << ' '
+            << values.step << ' ' << values.best_step.value_or(0) << '\n';
   run.train().log({{"pred", pred}});
   run.flush();
   std::cout << run.error().value_or("null") << '\n';
