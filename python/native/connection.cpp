@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <cstdlib>
 #include <thread>
+#include "core/split.hpp"
 
 namespace sw::python {
 namespace {
@@ -49,7 +50,10 @@ void Connection::keep_rows(const std::string& split, std::optional<std::int64_t>
 bool Connection::leave_out_padding(Batch& batch) {
   const auto kept = rows_kept_.find(batch.split);
   if (kept == rows_kept_.end() || batch.sampled) return true;
-  if (kept->second == 0) return false;
+  if (kept->second == 0) {
+    batch = {.split = batch.split, .epoch = batch.epoch, .step = batch.step};
+    return batch.split == train_split;  // the other ranks count this step, so this one must too
+  }
   const auto mark = [&](const std::string& name) {
     client_->mark_incomplete(batch.split, name, "it includes rows that a sampler repeated as padding", true);
   };

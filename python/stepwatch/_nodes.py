@@ -33,16 +33,17 @@ def agree_on_name() -> str | None:
     has_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and can_relay()
     if has_id or not has_store or os.environ.get("GROUP_WORLD_SIZE", "1") == "1":
         return None
-    import time  # noqa: PLC0415 - as above
+    import importlib  # noqa: PLC0415 - as above
+    import time  # noqa: PLC0415
     from datetime import timedelta  # noqa: PLC0415
 
-    from torch import distributed  # noqa: PLC0415
+    distributed = importlib.import_module("torch.distributed")
 
     store = distributed.TCPStore(
         os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(seconds=30)
     )
     name = f"torchrun-{time.strftime('%Y-%m-%d_%H-%M-%S')}-{os.urandom(3).hex()}"
-    return store.compare_set("stepwatch/name", "", name).decode()
+    return str(store.compare_set("stepwatch/name", "", name).decode())
 
 
 def start_relay(connection: _native.Connection) -> None:

@@ -134,19 +134,11 @@ class _Pass:
         def log(values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
             if self._split.log is log:  # the loop may keep this function for later
                 self._last_is_logged = self._given == self._length
-                if padded is not None and padded.real == 0 and self._split.name == "train":
-                    return self._count_step(named.get("step"), named.get("epoch"))
                 if padded is not None and padded.real:
                     self._keep(_batch_rows.real_rows_logged([values, named], batch, padded))
             return self._log(values, **named)
 
         self._split.log = log
-
-    def _count_step(self, step: int | None, epoch: int | None) -> None:
-        """The other ranks count this step, so this one must too."""
-        self._connection.keep_rows(self._split.name, None)
-        self._log({}, step=step, epoch=epoch)
-        self._connection.keep_rows(self._split.name, 0)
 
     def _keep(self, rows: int | None) -> None:
         """None if it is not known which rows are repeated."""

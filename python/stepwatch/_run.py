@@ -64,8 +64,14 @@ class Split:
 class TestSplits(Split):
     """`run.test` is the split `test`, and `run.test("ood")` is `test/ood`."""
 
+    def __init__(self, connection: _native.Connection, checkpoint_names: CheckpointNames) -> None:
+        super().__init__(connection, "test", checkpoint_names)
+        self._named: dict[str, Split] = {}
+
     def __call__(self, name: str | None = None) -> Split:
-        return self if name is None else Split(self._connection, f"test/{name}", self._checkpoint_names)
+        if name is not None and name not in self._named:
+            self._named[name] = Split(self._connection, f"test/{name}", self._checkpoint_names)
+        return self if name is None else self._named[name]
 
 
 def ending_for(error: BaseException | None) -> tuple[str, str | None]:
@@ -102,7 +108,7 @@ class Run:
         names = CheckpointNames()
         self.train = Split(connection, "train", names)
         self.valid = Split(connection, "valid", names)
-        self.test = TestSplits(connection, "test", names)
+        self.test = TestSplits(connection, names)
         self.log = _native.make_log(connection, None)
 
     @property

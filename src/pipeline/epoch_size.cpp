@@ -7,17 +7,12 @@ namespace sw {
 std::optional<std::string> EpochSize::check(const event::Meet& end, std::span<const Amount> amounts, bool stopping,
                                             int rank) {
   const auto items = std::exchange(items_, std::nullopt);
-  std::int64_t batches = 0;
-  std::int64_t rows = 0;
-  for (const Amount& amount : amounts) {
-    batches = std::max(batches, amount.batches);
-    rows = std::max(rows, amount.rows);
+  Amount most;
+  for (const Amount& one : amounts) {
+    most = {std::max(most.batches, one.batches), std::max(most.rows, one.rows), std::max(most.weight, one.weight)};
   }
-
-  const auto fits = [&](const Amount& amount) {
-    return amount.rows == items || amount.batches == items || amount.weight == static_cast<double>(*items);
-  };
-  if (items && (amounts.empty() ? *items > 0 : std::ranges::none_of(amounts, fits))) {
+  const auto [batches, rows, weight] = most;
+  if (items && batches != items && (rows > 0 ? rows != items : weight != static_cast<double>(*items))) {
     return fmt::format("start gave {} items, and rank {} logged {}", *items, rank, rows > 0 ? rows : batches);
   }
   if (!end.sets_size || batches == 0) return std::nullopt;

@@ -4,11 +4,29 @@
 #include "server/counters.hpp"
 
 namespace sw {
+namespace {
+
+std::string resumed_inside(std::int64_t step) {
+  return fmt::format("the epoch was resumed after step {}, and lacks its batches up to there", step);
+}
+
+/// The fewest steps of its own that a split has had in one of its stored epochs.
+std::int64_t shortest_epoch(std::span<const StoredEnd> ends) {
+  std::optional<std::int64_t> shortest;
+  std::int64_t before = 0;
+  for (const StoredEnd& end : ends) {
+    const std::int64_t steps = end.split_step - std::exchange(before, end.split_step);
+    if (end.closes_epoch && steps > 0) shortest = std::min(steps, shortest.value_or(steps));
+  }
+  return shortest.value_or(0);
+}
+
+}  // namespace
 
 std::int64_t Counters::ends_counted(const std::string& split, const History& history) const {
   if (const auto counted = splits_.at(split).ends_counted) return *counted;
   const StoredEnd* stored = history.counts(split, start_).last_end;
-  return stored != nullptr ? stored->at.epoch : start_.epochs_done;
+  return stored != nullptr && !stored->baseline ? stored->at.epoch : start_.epochs_done;
 }
 
 std::int64_t Counters::epoch_at(std::int64_t step, const History& history) const {
@@ -66,7 +84,7 @@ std::optional<std::string> Counters::doubt_of_resumed_epoch(const History& histo
   const bool inside =
       ended_at ? step_before > *ended_at : static_cast<double>(step_before) > static_cast<double>(epoch - 1) * length;
   if (!inside) return std::nullopt;
-  return fmt::format("the epoch was resumed after step {}, and lacks its batches up to there", start_.position.step);
+  return resumed_inside(start_.position.step);
 }
 
 event::Meet Counters::end(const message::EndSplit& end, const History& history) const {
@@ -80,6 +98,7 @@ event::Meet Counters::end(const message::EndSplit& end, const History& history) 
     meet.at = {end.step.value_or(std::max(position_.step, only_numbers ? meet.split_step : 0)),
                repeats ? epochs_done_ : train_epoch()};
     meet.doubt = doubt_of_resumed_epoch(history);
+    if (!trained_ && start_.trained && position_.epoch > epochs_done_) meet.doubt = resumed_inside(position_.step);
     return meet;
   }
   const bool at_one_step = split.open && split.steps_stated && !split.open->counts_steps && split.open->stride == 0;
@@ -97,6 +116,7 @@ event::Meet Counters::end_for_loop(const std::string& name, event::Ending ending
   const bool implied = ending == event::Ending::implied;
   event::Meet meet{.split = name, .at = open.at, .split_step = split.step.value_or(0), .ending = ending};
   meet.basis = open.basis == Basis::untrained ? Basis::untrained_step : open.basis;
+  if (!trained_ && !start_.trained) meet.at.step = place(name, {}, {}, history).at.step;
   meet.goes_by_epoch = implied || (split.ended_for_it && !split.ended_at);
   meet.may_be_short = !implied || !open.epoch_stated || split.ended_at;
   if (name == train_split) {
@@ -124,7 +144,12 @@ event::Meet Counters::part(const std::string& split, const std::optional<std::st
   meet.pooled |= !doubt && left.steps_stated && left.open->batches > 1 && left.open->stride == 0 && !left.ended_at &&
                  !history.last_step();
   if (doubt) meet.doubt = doubt;
-  meet.closes_epoch &= !doubt;
+  const OpenEpoch& open = *left.open;
+  const std::int64_t steps = open.last_step - open.first_step + std::max<std::int64_t>(open.stride, 1);
+  const bool comparable = start_.trained && (split == train_split ? open.trains : open.counts_steps);
+  const bool is_short = comparable && steps < shortest_epoch(history.ends(split));
+  if (is_short && !meet.doubt) meet.doubt = "the loop left it sooner than any epoch of the earlier attempts";
+  meet.closes_epoch &= !doubt && !is_short;
   return meet;
 }
 

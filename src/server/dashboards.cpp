@@ -24,15 +24,19 @@ void Dashboards::take(const Event& event) {
 
 void Dashboards::write_files(const Event& event) {
   if (const auto* descent = std::get_if<Descent>(&event.body)) tensorboard_->descend(*descent);
-  for (const StepValues& step : event.closed_steps) tensorboard_->add(step);
+  for (const StepValues& step : event.closed_steps) {
+    if (written_open_.empty() || written_open_.erase({step.split, step.rank, step.step}) == 0) tensorboard_->add(step);
+  }
   for (const Met& met : event.met) {
     if (met.values && met.values->pooled && met.to_store) tensorboard_->add(*met.values);
   }
   if (!event.checkpoint) return;
-  // The step in which a rank died never closes, and it is the one that people look for.
+  // The step in which a rank died may never close, and it is the one that people look for.
   if (const auto* change = std::get_if<event::RankChange>(&event.body); change && change->state == RankState::lost) {
     for (const StepValues& step : event.open_steps) {
-      if (step.rank == event.origin.rank) tensorboard_->add(step);
+      if (step.rank == event.origin.rank && written_open_.emplace(step.split, step.rank, step.step).second) {
+        tensorboard_->add(step);
+      }
     }
   }
   if (ledger_.with([](Report& report) { return report.status() != Status::running; })) {

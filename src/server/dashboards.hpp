@@ -34,6 +34,7 @@ class Dashboards {
   Ledger& ledger_;
   Diagnostics& diagnostics_;
   std::optional<TensorBoard> tensorboard_;
+  std::set<std::tuple<std::string, int, std::int64_t>> written_open_;  // by split, rank and step
   bool scraped_;
 
   std::mutex mutex_;                                                                       // guards the rest

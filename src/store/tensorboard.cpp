@@ -69,6 +69,11 @@ void TensorBoard::write(const EpochValues& epoch) {
 }
 
 void TensorBoard::add(const StepValues& step) {
+  if (descent_ && step.basis == Basis::untrained_step) {  // it was still open when training began
+    StepValues baseline = step;
+    baseline.step = descent_->from.position.step;
+    return write(baseline);
+  }
   write(step);
   if (descent_ || step.split == system_split || step.split == train_split) return;
   if (before_training_.size() < most_held) before_training_.emplace_back(step);

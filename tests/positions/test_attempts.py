@@ -1,5 +1,6 @@
 """Which attempts' points are shown, and where the next one goes on."""
 
+import contextlib
 import json
 import shutil
 
@@ -62,6 +63,23 @@ def test_an_epoch_that_is_resumed_in_its_middle_is_marked(trained):
         assert "resumed after step 5" in run.train.end().incomplete["loss"]
         epochs(run, [7])
     assert ends("train/loss") == [*FIRST[:2], (6, 3, None), (8, 4, 7)]
+
+
+def test_the_earlier_attempts_say_how_long_an_epoch_is(trained):
+    with stepwatch.init("r", resume={"epoch": 4}) as run:
+        train(run, 1)
+    assert ends("train/loss")[-1] == (9, 5, None)
+
+
+def test_an_epoch_that_was_interrupted_at_its_last_step_stays_marked():
+    with contextlib.suppress(KeyboardInterrupt), stepwatch.init("r") as run:
+        train(run, 3)
+        raise KeyboardInterrupt
+    with stepwatch.init("r", resume={"step": 3}) as run:
+        assert list(run.train.end().incomplete) == ["*"]
+        train(run, 3, 2)
+        run.train.end()
+    assert ends("train/loss") == [(3, 1, None), (6, 2, 2)]
 
 
 def test_an_attempt_that_only_evaluates_replaces_what_it_logs_again(work, trained):
