@@ -1,0 +1,400 @@
+"""What a run must show, by docs/positions.md and docs/whole-values.md. It keeps every batch in a list."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loop_calls import CLASSES
+
+FALLS, RISES = {"loss"}, {"accuracy", "acc"}
+
+
+class Point(NamedTuple):
+    split: str
+    metric: str
+    scope: str
+    step: int
+    epoch: int | None  # None where the docs do not fix it
+    rank: int | None
+    incomplete: bool
+    value: float
+
+
+class Sample(NamedTuple):
+    """One batch's part in one value."""
+
+    value: float
+    weight: float
+    step: int
+    rank: int
+
+
+@dataclass(eq=False)
+class Record:
+    """The batches of one step and rank, or of one end."""
+
+    attempt: int
+    split: str
+    scope: str
+    step: int = 0
+    rank: int | None = None
+    train_step: int = 0
+    train_epoch: int = 0
+    count: int = 0  # an end's number among those of its split
+    is_counted: bool = False  # its epoch is `count`, whatever `train` does later
+    samples: dict = field(default_factory=lambda: defaultdict(list))
+    sizes: dict = field(default_factory=lambda: defaultdict(Counter))  # by rank: each way to count its items
+    stated_items: dict = field(default_factory=dict)
+    batches: Counter = field(default_factory=Counter)  # by train step
+    is_past_a_train_end: bool = False
+    may_be_replaced: bool = False  # a later attempt may give its step to another batch
+    follows_resumed_epoch: bool = False  # `resume` gave the epoch before any end was counted
+    is_cut_short: bool = False
+    is_batch: bool = False  # its step is of the split's own count
+    is_late: bool = False  # it scores a checkpoint that the run had already trained past
+    causes: dict = field(default_factory=dict)  # why a value is incomplete, by name or under "*"
+    undefined: set = field(default_factory=set)  # metrics that no batch fed, shown only for their mark
+    replaced: set = field(default_factory=set)
+    train_loss: float = 0
+
+    def is_whole(self, name):
+        return not self.causes.keys() & {name, "*"}
+
+    def names(self):
+        return (self.samples.keys() | self.undefined) - self.replaced
+
+
+def pool(samples, way):
+    values = [sample.value for sample in samples]
+    if way == "last":
+        return max(reversed(samples), key=lambda sample: (sample.step, -sample.rank)).value
+    if any(map(math.isnan, values)):
+        return math.nan
+    if way != "mean":
+        return {"sum": sum, "min": min, "max": max}[way](values)
+    if len(set(values)) == 1:
+        return values[0]
+    return sum(sample.value * sample.weight for sample in samples) / sum(sample.weight for sample in samples)
+
+
+def badness(name, value):
+    return value if name in FALLS else -value
+
+
+class Model:
+    def __init__(self):
+        self.attempt = 0
+        self.records = []  # the line of attempts that is shown
+        self.hidden_attempts = set()
+        self.epoch_ends = {0: 0}  # the last step of each train epoch of that line
+        self.has_epochs = False  # `train` was ended or given an epoch
+        self.situations = Counter()
+
+    def position_of(self, resume):
+        """The step and epoch that `resume` stands for, or None if the stored ends contradict it or do not say."""
+        step = resume.get("step", self.epoch_ends.get(resume.get("epoch")))
+        if step is None:
+            return None
+        epoch = resume.get("epoch", max(epoch for epoch, last in self.epoch_ends.items() if last <= step))
+        fits = all((last <= step) == (ended <= epoch) for ended, last in self.epoch_ends.items())
+        return {"step": step, "epoch": epoch} if fits else None
+
+    def init(self, call):
+        self.attempt += 1
+        self.settings = call.settings
+        self.resumed = call.resume and self.position_of(call.resume)
+        self.has_trained = self.is_stopped = self.has_lost_rank = self.is_epoch_given = False
+        self.open = {}
+        self.own_steps = Counter()  # by split and rank
+        self.ended_splits = set()
+        self.gives_steps = {}  # by split: its values stand at steps of the run
+        self.train_loss = 0
+        self.move_to(self.resumed or {"step": 0, "epoch": 0})
+
+    def move_to(self, position):
+        self.step, ended = position["step"], position["epoch"]
+        self.start_step, self.next_epoch = self.step, ended + 1
+        counted = [end for end in self.ends() if end.split != "train" and end.step]
+        counted = [end for end in counted if not end.follows_resumed_epoch and not end.is_cut_short]
+        self.is_count_left_out = bool(ended) and not counted
+        is_inside = self.step > self.epoch_ends.get(ended, self.step)
+        self.epoch = ended + is_inside
+        self.epoch_resumed_inside = self.epoch if is_inside else None
+
+    def begin_training(self, step, epoch, has_batches=True):
+        position = self.resumed
+        if not position:
+            stated = {"step": step - 1} if step else {}
+            position = self.position_of(stated | {"epoch": (epoch or 1) - 1} if epoch or not step else stated)
+            if position["step"]:
+                self.move_to(position)
+        self.has_trained = True
+        step, epoch = position["step"], position["epoch"]
+        self.epoch_ends = {ended: last for ended, last in self.epoch_ends.items() if ended <= epoch}
+        self.epoch_ends.setdefault(epoch, step)
+        self.has_epochs = bool(self.is_epoch_given or (step and self.has_epochs))
+        for record in list(self.records):
+            is_later_epoch = (record.split, record.scope) == ("train", "epoch") and record.train_epoch > epoch
+            if record.attempt == self.attempt:
+                record.is_counted = False
+                record.step = record.step if record.is_batch else record.train_step
+            elif step == 0 or record.train_step > step or (is_later_epoch and has_batches):
+                self.records.remove(record)
+                self.hidden_attempts |= {record.attempt} if record.samples else set()
+
+    def start(self, call):
+        if call.split == "train":
+            self.next_epoch, self.is_epoch_given = call.epoch, True
+            self.has_epochs |= self.has_trained or bool(self.resumed)
+        else:
+            self.situations["a validation is started again"] += bool(self.open_end(call.split).samples)
+            self.open[call.split] = Record(self.attempt, call.split, "epoch", stated_items=call.items)
+
+    def open_end(self, split):
+        return self.open.setdefault(split, Record(self.attempt, split, "epoch"))
+
+    def log(self, call):
+        split = call.split
+        if split == "train":
+            self.advance(call)
+        elif (left := self.open.get(split)) and left.is_past_a_train_end and not self.gives_steps[split]:
+            self.situations["a validation is ended for the loop"] += 1
+            self.store_end(split, is_asked=False)
+        end = self.open_end(split)
+        if call.is_refused:
+            end.causes["*"] = "a refused batch"
+            return
+        end.train_step, end.train_epoch, end.is_past_a_train_end = self.step, self.epoch, False
+        end.batches[self.step] += len(call.batches)
+        self.gives_steps[split] = call.step is not None or call.is_result
+        for rank, batch in call.batches.items():
+            has_own_count = split != "train" and not (call.is_result and self.ever_trained())
+            self.own_steps[split, rank] += 1
+            point = self.step_record(split, self.own_steps[split, rank] if has_own_count else self.step, rank)
+            point.is_batch = split != "train" and not call.is_result
+            rows = len(batch.target or [])
+            end.sizes[rank].update(batches=1, rows=rows or batch.weight or 1)
+            weight = batch.weight or rows or 1
+            samples = {name: Sample(value, weight, point.step, rank) for name, value in batch.scalars.items()}
+            if rows and max(batch.target) >= CLASSES:
+                end.causes["accuracy"] = "a failed batch"
+            elif rows:
+                right = sum(pred == target for pred, target in zip(batch.pred, batch.target, strict=True))
+                samples["accuracy"] = Sample(right / rows, rows, point.step, rank)
+            for name, sample in samples.items():
+                point.samples[name].append(sample)
+                end.samples[name].append(sample)
+            if not self.has_trained:
+                self.replace_earlier(point)
+
+    def advance(self, call):
+        if not self.has_trained:
+            self.begin_training(call.step, call.epoch or (self.next_epoch if self.is_epoch_given else None))
+        if call.epoch:
+            self.has_epochs = True
+            if call.epoch != self.epoch and "train" in self.open:
+                self.close_train_epoch()
+            self.next_epoch = call.epoch
+        if "train" not in self.open:
+            self.epoch_ends.setdefault(self.next_epoch - 1, self.step)
+        self.epoch = self.next_epoch
+        self.step = call.step or self.step + 1
+        self.train_loss = next(iter(call.batches.values())).scalars["loss"]
+
+    def step_record(self, split, step, rank):
+        for record in reversed(self.records):
+            key = record.attempt, record.split, record.scope, record.step, record.rank
+            if key == (self.attempt, split, "step", step, rank):
+                return record
+        self.records.append(Record(self.attempt, split, "step", step, rank, self.step, self.epoch))
+        return self.records[-1]
+
+    def replace_earlier(self, new):
+        for old in self.records:
+            if old.attempt == new.attempt or (old.split, old.scope) != (new.split, new.scope):
+                continue
+            if new.is_batch:
+                old.may_be_replaced = True
+            elif (old.step, self.epoch_of(old)) == (new.step, self.epoch_of(new)):
+                for name in old.names() & new.names():
+                    if new.is_whole(name) or not old.is_whole(name):
+                        old.replaced.add(name)
+                        new.is_late &= old.is_late or not old.is_whole(name)
+                        self.hidden_attempts.add(old.attempt)
+                        self.situations["an end is replaced"] += old.scope == "epoch"
+
+    def open_batches(self, split):
+        """The step records of this attempt that no end has followed."""
+        own = [record for record in self.records if (record.attempt, record.split) == (self.attempt, split)]
+        return list(itertools.takewhile(lambda record: record.is_batch, reversed(own)))
+
+    def end(self, call):
+        """Returns the end's record."""
+        self.ended_splits.add(call.split)
+        if call.split == "train":
+            if not self.has_trained:
+                self.begin_training(None, None, has_batches=False)
+                self.open_end("train").undefined = set(self.settings.get("metrics", []))
+            end = self.close_train_epoch()
+        else:
+            if call.step:
+                end = self.open_end(call.split)
+                for record in [end, *self.open_batches(call.split)]:
+                    record.train_step = call.step
+                end.train_epoch = 1 + max(epoch for epoch, last in self.epoch_ends.items() if last < call.step)
+            end = self.store_end(call.split)
+        self.is_stopped |= call.split == "valid" and self.stops_by(end.step)
+        return end
+
+    def close_train_epoch(self):
+        end = self.open_end("train")
+        end.train_step, end.train_epoch = self.step, self.epoch
+        self.has_epochs = True
+        self.epoch_ends[self.epoch] = self.step
+        self.next_epoch = self.epoch + 1
+        for other in self.open.values():
+            other.is_past_a_train_end = True
+        return self.store_end("train")
+
+    def store_end(self, split, is_asked=True):
+        end = self.open.pop(split)
+        end.step, end.train_loss = end.train_step, self.train_loss
+        end.is_late = not self.has_trained and end.step < self.last_train_step()
+        earlier = [other for other in self.ends(split) if other.step <= end.step or not self.step]
+        if self.step:
+            # Before the attempt trains, an end at its position is the earlier one again.
+            before = [other for other in earlier if other.step < end.step or self.has_trained]
+            counts = [other.count for other in before if other.step and not other.is_cut_short]
+            end.count = 1 + max(counts, default=0)
+            end.follows_resumed_epoch = self.is_count_left_out
+        else:
+            end.count = 1 + sum(other.attempt == self.attempt for other in earlier)
+            end.is_counted = not self.is_epoch_given
+            if split == "valid" and "keep" in self.settings and not self.ever_trained():
+                end.step = end.count - 1
+        if split == "train" and end.train_epoch == self.epoch_resumed_inside:
+            end.causes["*"] = "a resume inside the epoch"
+        if self.has_lost_rank:
+            end.causes["*"] = "a lost rank"
+        if any(items not in end.sizes[rank].values() for rank, items in end.stated_items.items()):
+            end.causes["*"] = "missing items"
+        *stretches, last_stretch = end.batches.values() or [0]
+        if split != "train" and stretches and (not is_asked or (len(stretches) < 3 and last_stretch > max(stretches))):
+            end.causes["*"] = "pooled validations"
+        if (self.is_stopped or not is_asked) and self.is_shorter_than_before(end, earlier):
+            end.causes.setdefault("*", "fewer batches")
+        self.situations.update(f"incomplete by {cause}" for cause in set(end.causes.values()))
+        self.records.append(end)
+        self.replace_earlier(end)
+        return end
+
+    def is_shorter_than_before(self, end, earlier):
+        """Than each whole end of this attempt, or than each of the line. A stored train epoch counts in steps."""
+        earlier = [other for other in earlier if other.samples and "*" not in other.causes]
+        own = [other for other in earlier if other.attempt == self.attempt]
+        if own and end.batches.total() < min(other.batches.total() for other in own):
+            return True
+        if not self.start_step:
+            return False
+        if end.split != "train":
+            return end.batches.total() < min((other.batches.total() for other in earlier), default=0)
+        last_steps = [last for epoch, last in sorted(self.epoch_ends.items()) if epoch < end.train_epoch]
+        return len(end.batches) < min((last - first for first, last in itertools.pairwise(last_steps)), default=0)
+
+    def lose_rank(self, call):
+        self.has_lost_rank = True
+
+    def leave(self, call):
+        for split, end in list(self.open.items()):
+            for record in self.open_batches(split) if call.how == "close" else []:
+                record.may_be_replaced = True
+            was_ended = self.has_epochs if split == "train" else split in self.ended_splits
+            if not end.samples or call.how == "close" or (self.gives_steps[split] and not was_ended):
+                continue
+            if call.how != "finish":
+                end.causes["*"], end.is_cut_short = f"an interruption of {split}", True
+            self.store_end(split, is_asked=False)
+            if split == "train" and not end.causes and self.has_epochs:
+                self.epoch_ends[self.epoch] = self.step
+        for record in self.records:
+            record.may_be_replaced |= record.attempt == self.attempt and record.is_batch and not self.has_trained
+        self.status = {"exception": "failed", "interrupt": "stopped", "close": "lost"}.get(call.how)
+        if self.has_lost_rank and call.how != "exception":
+            self.status = "lost"
+        self.status = self.status or ("stopped" if self.is_stopped else "finished")
+
+    def batches_of_several_attempts(self):
+        """The docs do not say how a split's own count of steps goes on in a later attempt.
+
+        Returns the points that must be shown at some step, and those that may be.
+        """
+        if all(record.attempt == self.attempt for record in self.records):
+            return [], []
+        optional = {record for record in self.records if record.may_be_replaced and record.attempt < self.attempt}
+        required = self.points(lambda record: record.is_batch and record not in optional)
+        return required, self.points(optional.__contains__)
+
+    def ever_trained(self):
+        return any(record.split == "train" for record in self.records)
+
+    def last_train_step(self):
+        return max((record.step for record in self.records if record.split == "train"), default=0)
+
+    def ends(self, split=None):
+        ends = [record for record in self.records if record.scope == "epoch" and split in (None, record.split)]
+        return sorted(ends, key=lambda end: end.step)
+
+    def is_baseline(self, end):
+        return end.train_step == 0 and (self.ever_trained() or not end.is_counted)
+
+    def epoch_of(self, record):
+        if record.split == "train":
+            return record.train_epoch
+        if record.scope == "step":
+            return None
+        if record.is_counted or (record.step and not self.has_epochs and not record.follows_resumed_epoch):
+            return record.count
+        return record.train_epoch
+
+    def value_of(self, record, name):
+        ways = self.settings.get("reduce", {})
+        if name in record.undefined:
+            return math.nan
+        samples = record.samples[name]
+        if name == "accuracy":
+            return sum(round(one.value * one.weight) for one in samples) / sum(one.weight for one in samples)
+        return pool(samples, ways.get(f"{record.split}/{name}", ways.get(name, "mean")))
+
+    def stops_by(self, step):
+        """Whether early stopping ends an unbroken run at or before that step."""
+        if not (rule := self.settings.get("early_stopping")):
+            return False
+        name, values = rule["metric"], {}
+        for end in self.ends("valid"):
+            if (
+                end.step <= step
+                and name in end.names()
+                and end.is_whole(name)
+                and not (self.is_baseline(end) or end.is_late)
+            ):
+                values.setdefault(end.train_step or end.count, badness(name, self.value_of(end, name)))
+        best, misses = math.inf, 0
+        for value in list(values.values())[rule["warmup"] :]:
+            best, misses = (value, 0) if value < best - rule["min_delta"] else (best, misses + 1)
+            if misses >= rule["patience"]:
+                return True
+        return False
+
+    def points(self, chosen=lambda record: True):
+        """What is shown, in the order of logging."""
+        return [
+            Point(
+                *(record.split, name, record.scope, record.step, self.epoch_of(record), record.rank),
+                incomplete=not record.is_whole(name),
+                value=self.value_of(record, name),
+            )
+            for record in filter(chosen, self.records)
+            for name in sorted(record.names())
+        ]
