@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loop_calls import CLASSES
 
 FALLS, RISES = {"loss"}, {"accuracy", "acc"}
+UNDEFINED = float("nan")  # told from a logged NaN by identity
 
 
 class Point(NamedTuple):
@@ -137,10 +138,11 @@ class Model:
         self.has_epochs = bool(self.is_epoch_given or (step and self.has_epochs))
         for record in list(self.records):
             is_later_epoch = (record.split, record.scope) == ("train", "epoch") and record.train_epoch > epoch
+            is_after = record.train_step > step or (record.train_step == step and is_later_epoch and has_batches)
             if record.attempt == self.attempt:
                 record.is_counted = False
                 record.step = record.step if record.is_batch else record.train_step
-            elif step == 0 or record.train_step > step or (is_later_epoch and has_batches):
+            elif step == 0 or is_after:
                 self.records.remove(record)
                 self.hidden_attempts |= {record.attempt} if record.samples else set()
 
@@ -361,7 +363,7 @@ class Model:
     def value_of(self, record, name):
         ways = self.settings.get("reduce", {})
         if name in record.undefined:
-            return math.nan
+            return UNDEFINED
         samples = record.samples[name]
         if name == "accuracy":
             return sum(round(one.value * one.weight) for one in samples) / sum(one.weight for one in samples)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import stepwatch
 from harness import PATIENCE, STEPWATCH, strict_json
-from loop_model import FALLS, RISES, Point, badness
+from loop_model import FALLS, RISES, UNDEFINED, Point, badness
 
 
 class Shown(NamedTuple):
@@ -208,6 +208,7 @@ def compare_page(folder, shown, attempt=None):
     wanted = [
         (*point[:3], point.step if trains or point.scope == "step" else point.epoch, point.value)
         for point in shown.points
+        if point.value is not UNDEFINED
     ]
     # A single end need not be drawn beside values that stand at train steps.
     wanted = [row for row in wanted if row[:3] not in lone_ends - {row[:3] for row in got}]
@@ -235,6 +236,8 @@ def tagged(points):
     wanted = []
     for point in points:
         name = f"{point.split}/{point.metric}"
+        if point.value is UNDEFINED:
+            continue
         if point.scope == "epoch":
             wanted.append((f"{'incomplete' if point.incomplete else 'epoch'}/{name}", point.step, point.value))
         elif point.split == "train":
