@@ -16,7 +16,12 @@ std::optional<std::string> EpochSize::check(const event::Meet& end, std::span<co
     return fmt::format("start gave {} items, and rank {} logged {}", *items, rank, rows > 0 ? rows : batches);
   }
   if (!end.sets_size || batches == 0) return std::nullopt;
-  if (!items && (end.may_be_short || (stopping && end.asked())) && batches < fewest_batches_) {
+  const bool in_doubt = !items && (end.may_be_short || (stopping && end.asked()));
+  if (in_doubt && !fewest_batches_ && end.shorter_than_stored) {
+    return fmt::format("rank {} left it after {} batches, sooner than any epoch of the earlier attempts", rank,
+                       batches);
+  }
+  if (in_doubt && batches < fewest_batches_) {
     return fmt::format("rank {} left it after {} batches, and no earlier epoch had fewer than {}", rank, batches,
                        *fewest_batches_);
   }

@@ -58,6 +58,7 @@ struct Meet {
 
   // These are of one rank, and do not go to other nodes.
   bool may_be_short = false;         // nothing but its size says that all its batches came
+  bool shorter_than_stored = false;  // than every epoch of the earlier attempts
   bool sets_size = true;             // later epochs are to be about as long
   std::optional<std::string> doubt;  // why its values are not whole
 

@@ -112,13 +112,21 @@ std::pair<Keeping, KeepRecord> Shelf::take(const EpochScore& score, std::optiona
   return {std::move(keeping), std::move(record)};
 }
 
+void Shelf::complete(const EpochScore& score) {
+  for (EpochScore& held : held_) {
+    if (held.at.step == score.at.step && !held.complete)
+      std::tie(held.value, held.complete) = std::tie(score.value, score.complete);
+  }
+}
+
 void Shelf::repeat(EpochScore score, const KeepRecord& record) {
   by_epoch_ = record.by_epoch;
   score.finite = record.finite;
   std::erase_if(held_, [&](const EpochScore& one) {
     return std::ranges::count(record.dropped, one.at) > 0 || (record.saved && one.at == score.at);
   });
-  if (record.saved) held_.push_back(score);
+  if (record.saved) return held_.push_back(score);
+  complete(score);
 }
 
 void Shelf::leave_behind(const StartingPoint& point) {

@@ -30,6 +30,9 @@ class Shelf {
   /// A checkpoint is named by its step, unless the loop has shown that it goes by the epoch.
   std::pair<Keeping, KeepRecord> take(const EpochScore& score, std::optional<bool> names_by_epoch = {});
 
+  /// A checkpoint whose value was incomplete has been evaluated again.
+  void complete(const EpochScore& score);
+
   /// Does again what an earlier attempt was told.
   void repeat(EpochScore score, const KeepRecord& record);
 

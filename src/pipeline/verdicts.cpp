@@ -169,6 +169,7 @@ class Verdicts final : public Processor {
       std::tie(met.keeping, met.keep_record) =
           shelf_->take(score("keep", values, goals_.keep->goal), met.names_by_epoch);
     } else {
+      if (values.basis < Basis::untrained) shelf_->complete(score_of(values, goals_.keep->goal));
       met.keeping.best = shelf_->best();
       met.keep_record.emplace();
     }

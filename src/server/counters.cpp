@@ -74,7 +74,7 @@ void Counters::number(Batch& batch, const History& history, std::int64_t count) 
     filing.own_step = !batch.step && !at_train_step;
     filing.basis = basis == Basis::untrained_step && !at_train_step ? Basis::untrained : basis;
     batch.epoch = at.epoch;
-    if (at_train_step && has_position) batch.step = at.step;
+    if (at_train_step && (has_position || history.last_step())) batch.step = at.step;
     if (!batch.step && !split.step) {
       // The batches of a checkpoint that is only evaluated must not take the numbers of a later one's.
       const bool only_evaluates = !trained_ && start_.trained;
@@ -137,7 +137,7 @@ void Counters::follow_batch(const std::string& name, const Filing& filing, std::
 void Counters::follow_end(const event::Meet& end) {
   constexpr std::size_t most_recent_ends = 256;
   Split& split = splits_[*end.split];
-  const bool trained_in_it = split.open && split.open->trains;
+  const bool repeats = start_.trained && end.at.epoch <= epochs_done_ && !(split.open && split.open->trains);
   split.open.reset();
   if (!end.pooled) return;
   split.stated_epoch.reset();
@@ -152,7 +152,7 @@ void Counters::follow_end(const event::Meet& end) {
   announced_ = false;
   position_ = {std::max(position_.step, end.at.step), end.at.epoch};
   epochs_done_ = end.at.epoch;
-  train_ends_ += trained_in_it || !start_.trained ? 1 : 0;
+  train_ends_ += repeats ? 0 : 1;
   if (recent_ends_.size() == most_recent_ends) recent_ends_.erase(recent_ends_.begin());
   recent_ends_.push_back(position_);
 }

@@ -88,6 +88,7 @@ class Counters {
   [[nodiscard]] std::int64_t epoch_at(std::int64_t step, const History& history) const;
 
   [[nodiscard]] event::Meet end_for_loop(const std::string& split, event::Ending ending, const History& history) const;
+  [[nodiscard]] bool is_shorter_than_stored(const std::string& split, const History& history) const;
   [[nodiscard]] bool is_over(const Split& split) const;
   [[nodiscard]] std::optional<std::string> doubt_of_resumed_epoch(const History& history) const;
 

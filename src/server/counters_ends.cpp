@@ -64,7 +64,7 @@ Counters::Placed Counters::place(const std::string& name, std::optional<std::int
   if (epoch || has_epochs_) return {{at, epoch ? *epoch : epoch_at(at, history)}};
   if (!trained_ && !split.ends_counted) {  // the checkpoint itself
     const StoredEnd* stored = history.counts(name, start_).last_end;
-    if (stored == nullptr) return {{at, position_.epoch}};
+    if (stored == nullptr || stored->baseline) return {{at, position_.epoch}};
     if (stored->at.step == at) return {{at, stored->at.epoch}, Basis::counted_epoch};
   }
   return {{at, ends_counted(name, history) + 1}, Basis::counted_epoch};
@@ -78,7 +78,10 @@ std::optional<std::string> Counters::doubt_of_resumed_epoch(const History& histo
   const std::int64_t stride = std::max<std::int64_t>(open->stride, 1);
   const std::int64_t step_before = open->first_step - stride;
   const std::int64_t epoch_before = epoch == start_.position.epoch ? epoch - 1 : start_.position.epoch;
-  const auto ended_at = start_.has_epochs ? history.end_of_epoch(epoch_before) : std::nullopt;
+  auto ended_at = start_.has_epochs ? history.end_of_epoch(epoch_before) : std::nullopt;
+  // The checkpoint lies in an epoch that has no stored end, and the trainer says that it is over.
+  const std::int64_t from = start_.position.step;
+  if (!ended_at && from <= history.last_step() && epoch > history.at_step(from).position.epoch) ended_at = from;
   // Without a stored end, the earlier epochs are taken to be as long as a whole one.
   const auto length = static_cast<double>(open->last_step - step_before);
   const bool inside =
@@ -87,10 +90,18 @@ std::optional<std::string> Counters::doubt_of_resumed_epoch(const History& histo
   return resumed_inside(start_.position.step);
 }
 
+bool Counters::is_shorter_than_stored(const std::string& split, const History& history) const {
+  const auto& open = splits_.at(split).open;
+  if (!start_.trained || !open || !(split == train_split ? open->trains : open->counts_steps)) return false;
+  return open->last_step - open->first_step + std::max<std::int64_t>(open->stride, 1) <
+         shortest_epoch(history.ends(split));
+}
+
 event::Meet Counters::end(const message::EndSplit& end, const History& history) const {
   const Split& split = splits_.at(end.split);
   event::Meet meet{.split = end.split, .ranks = end.ranks, .names_by_epoch = end.names_by_epoch};
   meet.split_step = split.step ? *split.step : history.counts(end.split, start_).split_step;
+  meet.shorter_than_stored = is_shorter_than_stored(end.split, history);
   if (end.split == train_split) {
     const bool only_numbers = split.open && !split.open->trains;
     // A loop that resumes at an epoch's last step may come to that epoch's end once more.
@@ -119,6 +130,7 @@ event::Meet Counters::end_for_loop(const std::string& name, event::Ending ending
   if (!trained_ && !start_.trained) meet.at.step = place(name, {}, {}, history).at.step;
   meet.goes_by_epoch = implied || (split.ended_for_it && !split.ended_at);
   meet.may_be_short = !implied || !open.epoch_stated || split.ended_at;
+  meet.shorter_than_stored = is_shorter_than_stored(name, history);
   if (name == train_split) {
     meet.pooled = open.trains ? open.counts_steps || has_epochs_ : open.epoch_stated && open.at.epoch == epochs_done_;
     meet.closes_epoch = has_epochs_;
@@ -144,12 +156,7 @@ event::Meet Counters::part(const std::string& split, const std::optional<std::st
   meet.pooled |= !doubt && left.steps_stated && left.open->batches > 1 && left.open->stride == 0 && !left.ended_at &&
                  !history.last_step();
   if (doubt) meet.doubt = doubt;
-  const OpenEpoch& open = *left.open;
-  const std::int64_t steps = open.last_step - open.first_step + std::max<std::int64_t>(open.stride, 1);
-  const bool comparable = start_.trained && (split == train_split ? open.trains : open.counts_steps);
-  const bool is_short = comparable && steps < shortest_epoch(history.ends(split));
-  if (is_short && !meet.doubt) meet.doubt = "the loop left it sooner than any epoch of the earlier attempts";
-  meet.closes_epoch &= !doubt && !is_short;
+  meet.closes_epoch &= !doubt;
   return meet;
 }
 

@@ -87,12 +87,12 @@ std::span<const CurvePoint> CurveReader::shown(const Series& series, const Linea
   const auto rank = static_cast<int>(row.integer(column + 1));
   scratch_.clear();
   if (!lineage.members().contains(attempt)) return scratch_;
-  const bool hides_some = series.hidden.hides_any(attempt, 0, INT64_MAX);
+  const bool hides_some = series.hidden.hides_any({attempt, rank}, 0, INT64_MAX);
   for_each_stored(row.bytes(column + 2), [&](const StoredPoint& point) {
-    if (hides_some && series.hidden.hides(attempt, point.step)) return;
     const Position at =
         point.epoch >= 0 ? Position{point.step, point.epoch} : lineage.place(attempt, point.step, point.epoch);
-    scratch_.push_back({at.step, point.value, at.epoch, rank});
+    if (!hides_some || !series.hidden.hides({attempt, rank}, at.step))
+      scratch_.push_back({at.step, point.value, at.epoch, rank});
   });
   if (!scratch_.empty()) note_latest(*series.trace, scratch_.back(), lineage.members().at(attempt));
   return scratch_;

@@ -40,7 +40,7 @@ std::map<DigestReader::Strand, Digest> DigestReader::read(const StoredSeries& st
     const HiddenSteps hidden = lineage_.hidden_steps(database_, stored);
     for (auto& [strand, shown] : strands) {
       const Digest whole = shown = digest(series, strand, {});
-      if (whole.count > 0 && hidden.hides_any(strand.first, whole.lowest_step, whole.highest_step)) {
+      if (whole.count > 0 && hidden.hides_any(strand, 0, whole.highest_step)) {
         shown = digest(series, strand, hidden);
       }
       if (shown.count < whole.count) attempts_hidden.insert(strand.first);
@@ -76,9 +76,9 @@ void DigestReader::cover(Search& search, std::int64_t level, std::int64_t first,
   }
   for (const DigestNode& node : nodes) {
     const Digest& digest = node.digest;
-    if (!search.hidden.hides_any(attempt, digest.lowest_step, digest.highest_step)) {
+    if (!search.hidden.hides_any(search.strand, digest.lowest_step, digest.highest_step)) {
       search.found.merge(digest);
-    } else if (!search.hidden.hides_all(attempt, digest.lowest_step, digest.highest_step)) {
+    } else if (!search.hidden.hides_all(search.strand, digest.lowest_step, digest.highest_step)) {
       cover(search, level - 1, node.first_chunk, node.last_chunk);
     }
     first = node.last_chunk + 1;
@@ -86,9 +86,11 @@ void DigestReader::cover(Search& search, std::int64_t level, std::int64_t first,
   if (first <= last) cover(search, level - 1, first, last);  // what had not filled a node yet
 }
 
-void DigestReader::add_points(Search& search, std::string_view points) {
+void DigestReader::add_points(Search& search, std::string_view points) const {
   for_each_stored(points, [&](const StoredPoint& point) {
-    if (!search.hidden.hides(search.strand.first, point.step)) search.found.add(point);
+    const std::int64_t step =
+        point.epoch >= 0 ? point.step : lineage_.place(search.strand.first, point.step, point.epoch).step;
+    if (!search.hidden.hides(search.strand, step)) search.found.add(point);
   });
 }
 

@@ -13,7 +13,7 @@ namespace sw {
 /// Its calls throw SqliteError.
 class DigestReader {
  public:
-  using Strand = std::pair<std::int64_t, std::int64_t>;  // an attempt and a rank
+  using Strand = HiddenSteps::Strand;
 
   DigestReader(Sqlite& database, const Lineage& lineage);
 
@@ -33,7 +33,7 @@ class DigestReader {
   /// Adds the chunks from `first` to `last`, through nodes of `level` or below.
   void cover(Search& search, std::int64_t level, std::int64_t first, std::int64_t last);
 
-  static void add_points(Search& search, std::string_view points);
+  void add_points(Search& search, std::string_view points) const;
 
   Sqlite& database_;
   const Lineage& lineage_;

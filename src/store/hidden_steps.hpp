@@ -1,4 +1,4 @@
-// The steps of one series that are stored and not shown, for each attempt.
+// The steps of one series that are stored and not shown, for each attempt and rank.
 #pragma once
 
 #include <boost/icl/interval_set.hpp>
@@ -17,26 +17,35 @@ inline NumberSet::interval_type numbers_from(std::int64_t lowest, std::int64_t h
 
 class HiddenSteps {
  public:
-  void hide(std::int64_t attempt, NumberSet steps) {
-    if (!steps.empty()) hidden_[attempt] = std::move(steps);
+  using Strand = std::pair<std::int64_t, std::int64_t>;  // an attempt and a rank
+  static constexpr std::int64_t other_ranks = -1;
+
+  void hide(const Strand& strand, NumberSet steps) {
+    if (!steps.empty()) hidden_[strand] = std::move(steps);
   }
 
-  [[nodiscard]] bool hides(std::int64_t attempt, std::int64_t step) const { return hides_all(attempt, step, step); }
+  [[nodiscard]] bool hides(const Strand& strand, std::int64_t step) const { return hides_all(strand, step, step); }
 
-  [[nodiscard]] bool hides_all(std::int64_t attempt, std::int64_t lowest, std::int64_t highest) const {
-    const auto steps = hidden_.find(attempt);
-    return steps != hidden_.end() && boost::icl::contains(steps->second, numbers_from(lowest, highest));
+  [[nodiscard]] bool hides_all(const Strand& strand, std::int64_t lowest, std::int64_t highest) const {
+    const NumberSet* steps = find(strand);
+    return steps != nullptr && boost::icl::contains(*steps, numbers_from(lowest, highest));
   }
 
-  [[nodiscard]] bool hides_any(std::int64_t attempt, std::int64_t lowest, std::int64_t highest) const {
-    const auto steps = hidden_.find(attempt);
-    return steps != hidden_.end() && boost::icl::intersects(steps->second, numbers_from(lowest, highest));
+  [[nodiscard]] bool hides_any(const Strand& strand, std::int64_t lowest, std::int64_t highest) const {
+    const NumberSet* steps = find(strand);
+    return steps != nullptr && boost::icl::intersects(*steps, numbers_from(lowest, highest));
   }
 
   bool operator==(const HiddenSteps&) const = default;
 
  private:
-  std::map<std::int64_t, NumberSet> hidden_;
+  [[nodiscard]] const NumberSet* find(const Strand& strand) const {
+    auto steps = hidden_.find(strand);
+    if (steps == hidden_.end()) steps = hidden_.find({strand.first, other_ranks});
+    return steps == hidden_.end() ? nullptr : &steps->second;
+  }
+
+  std::map<Strand, NumberSet> hidden_;
 };
 
 }  // namespace sw

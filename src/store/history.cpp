@@ -88,7 +88,12 @@ const StoredEnd* History::contradiction(std::int64_t step, std::int64_t epoch) c
 Result<StartingPoint> History::locate(const Resume& resume) const {
   if (resume.step ? resume.step == 0 && resume.epoch <= 0 : !resume.epoch) return StartingPoint();
   if (!last_step_ && !epoch_ends().empty()) return without_training(resume);
-  if (!resume.step) return at_epoch(*resume.epoch);
+  if (!resume.step) {
+    const bool passed = !epoch_ends().empty() && epoch_ends().back().at.epoch > resume.epoch;
+    if (!passed || resume.epoch == 0 || end_of_epoch(*resume.epoch)) return at_epoch(*resume.epoch);
+    return refuse(Refusal::bad_request, "resume has epoch {}, of which the run has stored no end; give its step too",
+                  *resume.epoch);
+  }
   const StartingPoint stored = at_step(*resume.step);
   if (!resume.epoch) return stored;
 

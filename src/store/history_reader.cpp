@@ -110,6 +110,7 @@ class HistoryReader {
 
   void note_training(std::int64_t attempt, const Descent& descent, const Lineage::Member& member) {
     const std::int64_t from = descent.from.position.step;
+    const bool had_trained = history_.last_step_.has_value();
     const Range range = train_ranges_.try_emplace(attempt, from, from).first->second;
     history_.first_step_ = std::min(history_.first_step_.value_or(INT64_MAX), range.first);
     history_.last_step_ = range.second;
@@ -117,6 +118,12 @@ class HistoryReader {
     std::vector<StoredEnd>& ends = history_.ends_[std::string(train_split)];
     const bool goes_on = !ends.empty() && ends.back().at.epoch == descent.first_epoch && !member.of_version_1;
     if (goes_on && (!ends.back().closes_epoch || ends.back().at.step == from)) ends.pop_back();
+    // It has begun the next epoch, so one whose end was never stored is over.
+    const Position over{from, descent.first_epoch - 1};
+    if (had_trained && member.has_epochs && over.epoch > (ends.empty() ? 0 : ends.back().at.epoch)) {
+      ends.push_back(
+          {.attempt = attempt, .split = std::string(train_split), .at = over, .as_told = over, .split_step = from});
+    }
   }
 
   void add(const StoredEnd& end) {

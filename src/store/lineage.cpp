@@ -11,6 +11,25 @@ namespace {
 
 std::int64_t last_step_kept_by(const Descent& descent) { return descent.starts_over ? -1 : descent.from.position.step; }
 
+/// Ranks may count different numbers of batches, and an end has only the highest count. So this goes by the time of the
+/// last end up to `train_step`. It is empty for a single rank.
+std::map<std::int64_t, std::int64_t> last_steps_by_rank(Sqlite& database, std::int64_t series, std::int64_t attempt,
+                                                        std::int64_t train_step) {
+  std::map<std::int64_t, std::int64_t> last_steps;
+  Statement ended = database.prepare(
+      "SELECT max(time_ns) FROM epochs WHERE series = ?1 AND attempt = ?2 AND step <= ?3 "
+      "AND EXISTS (SELECT 1 FROM chunks WHERE series = ?1 AND attempt = ?2 AND rank > 0)");
+  if (!ended.with(series, attempt, train_step).step() || ended.is_null(0)) return last_steps;
+  Statement chunks = database.prepare("SELECT rank, points FROM chunks WHERE series = ? AND attempt = ?");
+  for (chunks.with(series, attempt); chunks.step();) {
+    std::int64_t& last = last_steps[chunks.integer(0)];
+    for_each_stored(chunks.bytes(1), [&](const StoredPoint& point) {
+      if (point.time_ns <= ended.integer(0)) last = std::clamp(point.step, last, INT64_MAX - 1);
+    });
+  }
+  return last_steps;
+}
+
 }  // namespace
 
 Lineage::Lineage(Sqlite& database, std::int64_t last) {
@@ -117,18 +136,23 @@ HiddenSteps Lineage::hidden_steps(Sqlite& database, const StoredSeries& series) 
     const auto member = members_.find(attempt);
     std::int64_t last_shown = member == members_.end() ? -1 : member->second.last_shown_step;
     if (last_shown < 0) {
-      hidden.hide(attempt, NumberSet(numbers_from(-1)));
+      hidden.hide({attempt, HiddenSteps::other_ranks}, NumberSet(numbers_from(-1)));
       continue;
     }
     const bool by_range = member->second.of_version_1;
     const bool own = (!by_range || last_shown < INT64_MAX) && has_own_steps(database, series, attempt);
-    if (own && last_shown < INT64_MAX) {  // batches go with the end that they led to
-      const std::int64_t train_step = last_shown;
+    const std::int64_t train_step = last_shown;
+    if (own && train_step < INT64_MAX) {  // batches go with the end that they led to
       for (last_end.with(attempt, series.split, train_step); last_end.step();) last_shown = last_end.integer(0);
     }
-    NumberSet steps = logged_again & numbers_from(range.first, range.second);
+    NumberSet steps = logged_again & numbers_from(-1, range.second);
     if (last_shown < INT64_MAX) steps += numbers_from(last_shown + 1);
-    hidden.hide(attempt, std::move(steps));
+    if (own && train_step < INT64_MAX) {
+      for (const auto& [rank, step] : last_steps_by_rank(database, series.id, attempt, train_step)) {
+        hidden.hide({attempt, rank}, steps + numbers_from(step + 1));
+      }
+    }
+    hidden.hide({attempt, HiddenSteps::other_ranks}, std::move(steps));
     if (by_range || own) {
       logged_again += numbers_from(range.first, range.second);
     } else if (attempt != ranges.begin()->first) {

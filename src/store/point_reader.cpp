@@ -38,8 +38,8 @@ void visit_steps(StoredFolder& folder, const StoredSeries& series, const Visit& 
     const std::int64_t attempt = owner.first;
     const auto rank = static_cast<int>(owner.second);
     const auto visit_shown = [&](const StoredPoint& stored) {
-      if (hidden.hides(attempt, stored.step)) return;
       const Position at = folder.lineage.place(attempt, stored.step, stored.epoch);
+      if (hidden.hides({attempt, rank}, at.step)) return;
       visit({series.split, series.metric, rank, at.epoch, at.step, Time(std::chrono::nanoseconds(stored.time_ns)),
              stored.value});
     };
