@@ -77,7 +77,6 @@ struct LogOptions {
 struct EndOptions {
   std::optional<std::int64_t> step;
   std::optional<std::vector<int>> ranks;
-  std::optional<bool> names_by_epoch;  // true if the loop names its checkpoints by epoch, and not by step
 };
 
 struct Values {

@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <cstdlib>
 #include <thread>
-#include "core/split.hpp"
 
 namespace sw::python {
 namespace {
@@ -42,32 +41,7 @@ void Connection::return_borrowed() {
   }
 }
 
-void Connection::keep_rows(const std::string& split, std::optional<std::int64_t> rows) {
-  if (rows) rows_kept_[split] = std::max<std::int64_t>(*rows, 0);
-  if (!rows) rows_kept_.erase(split);
-}
-
-bool Connection::leave_out_padding(Batch& batch) {
-  const auto kept = rows_kept_.find(batch.split);
-  if (kept == rows_kept_.end() || batch.sampled) return true;
-  if (kept->second == 0) {
-    batch = {.split = batch.split, .epoch = batch.epoch, .step = batch.step};
-    return batch.split == train_split;  // the other ranks count this step, so this one must too
-  }
-  const auto mark = [&](const std::string& name) {
-    client_->mark_incomplete(batch.split, name, "it includes rows that a sampler repeated as padding", true);
-  };
-  for (const Scalar& scalar : batch.scalars) mark(scalar.name);
-  for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
-    const Tensor& tensor = batch.tensors[i];
-    if (tensor.count() == 1 && i != batch.weight_tensor && !from_name<Role>(tensor.name)) mark(tensor.name);
-  }
-  keep_first_rows(batch, kept->second);
-  return true;
-}
-
 void Connection::log(Batch& batch, std::span<const cuda::Stream> streams, std::vector<nb::object> borrowed) {
-  if (!rows_kept_.empty() && !leave_out_padding(batch)) return;
   const std::uint64_t gpu_work = client_->log(batch, streams);
   if (gpu_work != 0 && !borrowed.empty()) borrowed_.emplace_back(gpu_work, std::move(borrowed));
   return_borrowed();
@@ -91,8 +65,8 @@ void Connection::start_split(const std::string& split, std::optional<std::int64_
 }
 
 std::string Connection::end_split(const std::string& split, std::optional<std::int64_t> step,
-                                  const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch) {
-  return or_raise(while_open([&] { return client_->end_split(split, step, ranks, names_by_epoch, check_signals); }));
+                                  const std::optional<std::vector<int>>& ranks) {
+  return or_raise(while_open([&] { return client_->end_split(split, step, ranks, check_signals); }));
 }
 
 bool Connection::resume_at(std::int64_t step) {

@@ -42,11 +42,8 @@ class Connection {
   void start_split(const std::string& split, std::optional<std::int64_t> items, std::optional<std::int64_t> epoch);
   bool resume_at(std::int64_t step);
 
-  /// Until it is called without `rows`, the split's batches keep only so many. The rest are a sampler's padding.
-  void keep_rows(const std::string& split, std::optional<std::int64_t> rows);
-
   std::string end_split(const std::string& split, std::optional<std::int64_t> step,
-                        const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch);
+                        const std::optional<std::vector<int>>& ranks);
   bool flush();
   bool sync_stop();
 
@@ -67,12 +64,8 @@ class Connection {
   void raise_if_poisoned();
   void return_borrowed();
 
-  /// False if nothing is left of the batch.
-  bool leave_out_padding(Batch& batch);
-
   std::shared_ptr<Client> client_;
   std::deque<std::pair<std::uint64_t, std::vector<nb::object>>> borrowed_;
-  std::map<std::string, std::int64_t> rows_kept_;  // by split
   bool raised_ = false;
 };
 

@@ -45,15 +45,15 @@ NB_MODULE(_native, module) {
           nb::arg("relays"), nb::arg("spill_mb"))
       .def("start_split", &Connection::start_split, nb::arg("split"), nb::arg("items").none(), nb::arg("epoch").none())
       .def("resume_at", &Connection::resume_at, nb::arg("step"))
-      .def("keep_rows", &Connection::keep_rows, nb::arg("split"), nb::arg("rows").none())
+      .def("note_checkpoint_names",
+           [](const Connection& self, const std::string& by) { self.client().note_checkpoint_names(by); })
       .def(
           "mark_incomplete",
           [](const Connection& self, const std::string& split, const std::optional<std::string>& name,
              const std::string& reason,
              bool approximate) { self.client().mark_incomplete(split, name, reason, approximate); },
           nb::arg("split"), nb::arg("name").none(), nb::arg("reason"), nb::arg("approximate"))
-      .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none(),
-           nb::arg("names_by_epoch").none())
+      .def("end_split", &Connection::end_split, nb::arg("split"), nb::arg("step").none(), nb::arg("ranks").none())
       .def("flush", &Connection::flush)
       .def("sync_stop", &Connection::sync_stop)
       .def("finish", &Connection::finish, nb::arg("outcome"), nb::arg("message").none(), nb::arg("left_early"),

@@ -22,14 +22,15 @@ def without_padding(
     values: Mapping[str, Any], batch: Any, padded: Padded, ignore_index: int, *, is_weighted: bool
 ) -> tuple[Mapping[str, Any], list[str | None]]:
     """Gives the values of the real rows, and the names of those that still include padding. None stands for all."""
-    tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor) and value.dim()}
+    tensors = {name: value for name, value in values.items() if _batch_rows.has_rows(value)}
     rows = _batch_rows.real_rows_logged(tensors, batch, padded)
     if rows is None:
         return values, [None]
     exact: dict[str, Any] = {name: tensor[:rows] for name, tensor in tensors.items()}
     scores = tensors.get("logits", tensors.get("pred"))
-    if not is_weighted and "loss" in values.keys() - tensors.keys() and scores is not None and "target" in tensors:
-        loss = _loss_of_first_rows(values["loss"], scores, tensors["target"], rows, ignore_index)
+    target, is_mean = tensors.get("target"), not is_weighted and "loss" in values.keys() - tensors.keys()
+    if is_mean and isinstance(scores, torch.Tensor) and isinstance(target, torch.Tensor):
+        loss = _loss_of_first_rows(values["loss"], scores, target, rows, ignore_index)
         if loss is not None:
             exact["loss"] = loss
     return {**values, **exact}, [name for name in values if name not in exact]

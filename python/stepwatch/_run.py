@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import TracebackType
+from collections.abc import Callable, Iterable, Mapping
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from stepwatch import _json, _native, _nodes
@@ -12,6 +13,8 @@ from stepwatch._values import CheckpointNames, Values
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+    from stepwatch._loader_pass import LoaderPass
 
 
 class Log(Protocol):
@@ -40,25 +43,40 @@ class Split:
         self._checkpoint_names = checkpoint_names
         self.name = _native.parse_split(name)
         self.log = _native.make_log(connection, self.name)
+        self._loader_pass: LoaderPass | None = None
 
-    def start(self, items: int | None = None, *, epoch: int | None = None) -> None:
-        """Begins the split, or begins it again, and says how many items this rank will log. It never waits.
+    def start(self, loader: Any = None, *, items: int | None = None, epoch: int | None = None) -> None:
+        """Begins the split, or begins it again. It never waits.
 
-        A batch's items are the rows of `target`, or else of its first tensor. A batch of numbers alone is one item.
+        Give the `loader` whose batches you will log, in order. Rows that its sampler repeats as padding then do not
+        count, and a pass that lacks batches is marked. Or say how many `items` this rank will log: rows or batches.
         """
+        if hasattr(loader, "__index__") and not getattr(loader, "ndim", 0):
+            loader, items = None, loader
+        self._close_loader_pass(is_ended=False)
+        if loader is not None:
+            from stepwatch._loader_pass import LoaderPass  # noqa: PLC0415 - most runs never need it
+
+            self._loader_pass = LoaderPass(self, self._connection, loader)
         self._connection.start_split(self.name, items, epoch)
 
-    def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
-        """Begins the split and yields the loader's batches. Rows that its sampler repeats as padding do not count."""
-        from stepwatch import _padding  # noqa: PLC0415 - most runs never need it
-
-        return _padding.batches(self, self._connection, loader)
+    @property
+    def real_rows(self) -> int | None:
+        """After `start(loader)`: where to cut the next batch that you log, so that it has no padding, or None."""
+        return None if self._loader_pass is None else self._loader_pass.real_rows()
 
     def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
         """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
-        names = self._checkpoint_names
-        reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks), names.by_epoch)
-        return Values(_json.loads(reply), self._connection.should_stop, names)
+        self._close_loader_pass(is_ended=True)
+        reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))
+        return Values(_json.loads(reply), self._connection.should_stop, self._checkpoint_names)
+
+    def _close_loader_pass(self, *, is_ended: bool) -> None:
+        closed, self._loader_pass = self._loader_pass, None
+        if closed is not None:
+            closed.close()
+            if is_ended or closed.logged:
+                closed.mark_unless_whole()
 
 
 class TestSplits(Split):
@@ -90,6 +108,15 @@ def ending_for(error: BaseException | None) -> tuple[str, str | None]:
     return "failed", text.encode(errors="replace").decode()
 
 
+def _signal_being_handled() -> int | None:
+    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+    handlers = {getattr(signal.getsignal(number), "__code__", None): int(number) for number in numbers}
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code not in handlers:
+        frame = frame.f_back
+    return None if frame is None else handlers[frame.f_code]
+
+
 class Run:
     """One rank's connection to a run. `stepwatch.init` makes it."""
 
@@ -105,7 +132,7 @@ class Run:
         self._remove_guard: Callable[[], None] = lambda: None
         self._unfinished: str | None = None  # while it holds a reason, the run cannot end as finished
         self._handled_at_start = sys.exc_info()[1]
-        names = CheckpointNames()
+        names = CheckpointNames(connection.note_checkpoint_names)
         self.train = Split(connection, "train", names)
         self.valid = Split(connection, "valid", names)
         self.test = TestSplits(connection, names)
@@ -175,11 +202,14 @@ class Run:
     def finish(self) -> None:
         """Ends this rank and its open splits. Calling it again does nothing.
 
-        In a `finally` or an `except` block, the exception that is under way is what ended the run.
+        In a `finally` or an `except` block, the exception that is under way is what ended the run. In a signal's
+        handler, the run was interrupted.
         """
         error = sys.exc_info()[1]
         if error is self._handled_at_start or isinstance(error, StopIteration | GeneratorExit):
             error = None
+        if error is None and (number := _signal_being_handled()) is not None:
+            self._unfinished = f"it was finished by the handler of signal {number}"
         self._end(error, may_raise=error is None)
 
     def _end(self, error: BaseException | None, *, may_raise: bool, left_early: bool = False) -> None:
@@ -189,6 +219,8 @@ class Run:
             outcome, message = "interrupted", self._unfinished
         if outcome != "finished":
             _nodes.let_relay_go()
+        for split in (self.train, self.valid, self.test, *self.test._named.values()):
+            split._close_loader_pass(is_ended=False)
         self._connection.finish(outcome, message, left_early or error is not None, may_raise)
 
     def __enter__(self) -> Run:

@@ -34,13 +34,20 @@ def length_of(sized: Any) -> int | None:
 
 
 def unwrapped(loader: Any) -> Any:
-    """The loader inside a progress bar."""
-    return loader.iterable if _is_a(loader, "tqdm") else loader
+    """The loader inside a progress bar or a prefetcher, if that shows it and is as long."""
+    while not _is_a(loader, "DataLoader", "DataLoaderAdapter"):
+        held = (getattr(loader, name, None) for name in ("iterable", "loader", "dataloader"))
+        inner = next((one for one in held if one is not None and one is not loader), None)
+        if inner is None or length_of(inner) != length_of(loader):
+            break
+        loader = inner
+    return loader
 
 
 def padding_of(loader: Any) -> Padding:
     if not _is_a(loader, "DataLoader", "DataLoaderAdapter"):
-        return _nowhere
+        sampler = getattr(loader, "sampler", None)
+        return _of_distributed_sampler(sampler, None) if _is_a(sampler, "DistributedSampler") else _nowhere
     if _is_a(loader, "DataLoaderDispatcher"):
         return _of_dispatcher(loader)
     if _is_a(loader.dataset, "IterableDatasetShard"):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from stepwatch import _json
 
@@ -15,7 +15,15 @@ class CheckpointNames:
     Several ends of one epoch share a file only if it goes by the epoch, and then `keep` must not overwrite the best.
     """
 
-    by_epoch: bool | None = None
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+        self._by: str | None = None
+
+    def note(self, by: Literal["step", "epoch"]) -> None:
+        """A loop that reads both goes by the step."""
+        if self._by not in ("step", by):
+            self._by = by
+            self._tell(by)
 
 
 class Values(Mapping[str, Any]):
@@ -59,19 +67,20 @@ class Values(Mapping[str, Any]):
         self._obsolete_steps: list[int] = results.get("obsolete_steps", [])
         self._obsolete_epochs: list[int] = results.get("obsolete_epochs", [])
         self._values: dict[str, Any] = _json.to_value(results["values"])
-        self._names = names or CheckpointNames()
+        self._names = names
 
     @property
     def obsolete_steps(self) -> list[int]:
         """The steps whose checkpoints `keep` no longer needs, once this one is saved."""
-        self._names.by_epoch = False
+        if self._names is not None:
+            self._names.note("step")
         return self._obsolete_steps
 
     @property
     def obsolete_epochs(self) -> list[int]:
         """The same for a loop that names its checkpoints by epoch."""
-        if self._names.by_epoch is None:
-            self._names.by_epoch = True
+        if self._names is not None:
+            self._names.note("epoch")
         return self._obsolete_epochs
 
     def __getitem__(self, name: str) -> Any:
@@ -91,6 +100,10 @@ class Values(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one in a checkpoint, has no run to tell."""
+        return {**vars(self), "_names": None}
 
     def __repr__(self) -> str:
         return repr(self._values) if self.complete else f"{self._values!r} (incomplete: {self.incomplete!r})"

@@ -67,6 +67,12 @@ void Client::mark_incomplete(const std::string& split, const std::optional<std::
   poster_.post_line(incomplete_line(split, name, reason, approximate));
 }
 
+void Client::note_checkpoint_names(std::string_view by) {
+  if (!active()) return;
+  const std::scoped_lock lock(mutex_);
+  poster_.post_line(dump({{"type", "_names_checkpoints"}, {"by", by}}));
+}
+
 void Client::note_resumed(const Json& ok) {
   const Json resume = ok.value("resume", Json());
   if (!resume.is_object()) return;
@@ -222,12 +228,11 @@ Result<void> Client::start_split(const std::string& split, std::optional<std::in
 }
 
 Result<std::string> Client::end_split(const std::string& split, std::optional<std::int64_t> step,
-                                      const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch,
-                                      const Interrupt& interrupt) {
+                                      const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt) {
   Json request{{"type", "end_split"}, {"split", split}};
   if (step) request["step"] = *step;
   if (ranks) request["ranks"] = *ranks;
-  if (names_by_epoch) request["names_by_epoch"] = *names_by_epoch;
+
   mark_forked_logs();
   const auto reply = ask(dump(request), patience_, interrupt, false);
   std::unique_lock lock(mutex_, std::defer_lock);

@@ -68,6 +68,9 @@ class Client {
   void mark_incomplete(const std::string& split, const std::optional<std::string>& name, const std::string& reason,
                        bool approximate);
 
+  /// Says that the loop names its checkpoints by `step` or by `epoch`. Never waits.
+  void note_checkpoint_names(std::string_view by);
+
   /// Goes on from that step. False if this rank has trained already, or no sidecar answers.
   bool resume_at(std::int64_t step, const Interrupt& interrupt = {});
 
@@ -76,8 +79,7 @@ class Client {
 
   /// The results of the `ok`, as JSON. If none comes, they say that the values are incomplete, and why.
   Result<std::string> end_split(const std::string& split, std::optional<std::int64_t> step,
-                                const std::optional<std::vector<int>>& ranks, std::optional<bool> names_by_epoch = {},
-                                const Interrupt& interrupt = {});
+                                const std::optional<std::vector<int>>& ranks, const Interrupt& interrupt = {});
 
   /// False unless the sidecar has confirmed that all is on disk.
   bool flush(const Interrupt& interrupt = {});

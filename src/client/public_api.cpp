@@ -86,7 +86,7 @@ void Split::start(std::optional<std::int64_t> items, std::optional<std::int64_t>
 
 Values Split::end(const EndOptions& options) const {
   state_->require_open();
-  const auto reply = state_->client->end_split(name_, options.step, options.ranks, options.names_by_epoch);
+  const auto reply = state_->client->end_split(name_, options.step, options.ranks);
   state_->throw_if_poisoned();
   const sw::Json results = sw::Json::parse(or_throw(reply));
   const auto number_at = [&](const char* key) { return sw::integer_from_json(results.value(key, sw::Json())); };

@@ -13,13 +13,6 @@ std::int64_t count_items(const Batch& batch) {
   return items;
 }
 
-void keep_first_rows(Batch& batch, std::int64_t rows) {
-  const std::int64_t items = count_items(batch);
-  for (Tensor& tensor : batch.tensors) {
-    if (!tensor.shape.empty() && tensor.shape[0] == items) tensor.shape[0] = std::min(items, rows);
-  }
-}
-
 Checked<void> check_numbers(const Batch& batch) {
   for (const auto& [name, counter] : {std::pair("step", batch.step), std::pair("epoch", batch.epoch)}) {
     if (counter.value_or(0) >= 0 && counter.value_or(0) <= limits::counter) continue;

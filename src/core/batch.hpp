@@ -37,9 +37,6 @@ struct Batch {
 /// The length of the first axis of `target`, or else of the first tensor that is no scalar. 0 without one.
 std::int64_t count_items(const Batch& batch);
 
-/// Cuts each tensor that has a row for every item down to the first `rows`.
-void keep_first_rows(Batch& batch, std::int64_t rows);
-
 /// The step, epoch and weight are in range, and there are not too many values.
 Checked<void> check_numbers(const Batch& batch);
 

@@ -34,10 +34,16 @@ struct EarlyStopping {
   bool operator==(const EarlyStopping&) const = default;
 };
 
+enum class CheckpointNames : std::uint8_t { step, epoch };
+
+template <>
+inline constexpr auto names_of<CheckpointNames> = std::to_array<std::string_view>({"step", "epoch"});
+
 struct Keep {
   Goal goal;  // without a metric, only the last are kept
   std::int64_t last = 1;
   std::optional<std::int64_t> best;
+  std::optional<CheckpointNames> names;  // by step, unless the loop shows otherwise
 
   bool operator==(const Keep&) const = default;
 };

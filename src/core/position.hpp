@@ -56,6 +56,7 @@ struct Filing {
   bool own_step = false;  // its step counts the split's batches, and is no train step
   bool epoch_stated = false;
   bool trains = false;     // a train batch that is more than a few numbers between two epochs
+  bool sums_up = false;    // such numbers, of a kind that the loop logs only after an epoch
   bool went_back = false;  // to an earlier step than the last batch of its kind had
   bool sampled = false;
   std::uint64_t kind = 0;  // the same for batches whose first value has the same name

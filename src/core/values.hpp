@@ -40,6 +40,7 @@ struct EpochValues {
   Basis basis = Basis::known;
   bool closes_epoch = true;  // false if the trainer left in the middle of it
   bool pooled = true;        // false if its batches were results that stand alone; then it has no values
+  std::map<int, std::int64_t> lower_split_steps;  // of this node's ranks that have had fewer batches
 };
 
 /// The reason of an incomplete value starts with this if the value lacks no sample, and is only not exact.
@@ -67,7 +68,7 @@ struct Keeping {
 struct KeepRecord {
   bool saved = false;
   bool finite = true;
-  bool by_epoch = false;
+
   std::vector<Position> dropped;
 };
 

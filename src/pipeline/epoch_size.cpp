@@ -13,7 +13,9 @@ std::optional<std::string> EpochSize::check(const event::Meet& end, std::span<co
   }
   const auto [batches, rows, weight] = most;
   if (items && batches != items && (rows > 0 ? rows != items : weight != static_cast<double>(*items))) {
-    return fmt::format("start gave {} items, and rank {} logged {}", *items, rank, rows > 0 ? rows : batches);
+    return fmt::format(
+        "start gave {} items, and rank {} logged {}{} batch{}; items is the number of rows or of batches", *items, rank,
+        rows > 0 ? fmt::format("{} rows in ", rows) : "", batches, batches == 1 ? "" : "es");
   }
   if (!end.sets_size || batches == 0) return std::nullopt;
   const bool in_doubt = !items && (end.may_be_short || (stopping && end.asked()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/batch.hpp"
+#include "core/goals.hpp"
 #include "core/report.hpp"
 #include "pipeline/reading.hpp"
 
@@ -17,7 +18,8 @@ struct Start {
   std::string split;
   std::optional<std::int64_t> epoch;
   std::optional<std::int64_t> items;
-  bool again = false;  // what the split holds is left out
+  bool again = false;     // what the split holds is left out
+  bool deferred = false;  // the next batch will show whether it begins another epoch or this one again
 };
 
 /// The rank goes on from a checkpoint.
@@ -54,7 +56,6 @@ struct Meet {
   bool closes_epoch = true;    // false if the rank has left in the middle of it
   bool goes_by_epoch = false;  // the loop does not end this split, so ranks meet by epoch and not by turn
   bool is_a_guess = false;     // implied, and whole only if the loop turns out never to end this split
-  std::optional<bool> names_by_epoch;
 
   // These are of one rank, and do not go to other nodes.
   bool may_be_short = false;         // nothing but its size says that all its batches came
@@ -115,7 +116,7 @@ struct Met {
   std::vector<Origin> askers;
   bool to_judge = true;  // false if another node does that
   event::Ending ending = event::Ending::asked;
-  std::optional<bool> names_by_epoch;
+
   Keeping keeping;
   std::optional<KeepRecord> keep_record;
   std::optional<std::string> early_stop;  // why the run should stop here
@@ -135,7 +136,7 @@ struct InputPosition {
 struct Event {
   Origin origin;
   std::variant<event::Mark, Batch, event::Gap, event::Meet, event::RankChange, event::Share, event::Outcome,
-               event::RemoteRanks, event::Start, event::Resumed, Descent>
+               event::RemoteRanks, event::Start, event::Resumed, Descent, CheckpointNames>
       body;
   std::shared_ptr<Ticket> ticket;
   bool barrier = false;             // all before it must be on disk when it is answered

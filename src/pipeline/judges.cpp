@@ -94,9 +94,8 @@ void Shelf::name_obsolete(std::span<const Position> dropped, Keeping& keeping) c
   }
 }
 
-std::pair<Keeping, KeepRecord> Shelf::take(const EpochScore& score, std::optional<bool> names_by_epoch) {
-  by_epoch_ = names_by_epoch.value_or(by_epoch_);
-  KeepRecord record{.finite = score.finite, .by_epoch = by_epoch_};
+std::pair<Keeping, KeepRecord> Shelf::take(const EpochScore& score) {
+  KeepRecord record{.finite = score.finite};
   if (would_overwrite_a_better(score) || (!score.complete && rule_.last == 0)) return {{.best = best()}, record};
 
   const std::vector<EpochScore> before = held_;
@@ -120,7 +119,6 @@ void Shelf::complete(const EpochScore& score) {
 }
 
 void Shelf::repeat(EpochScore score, const KeepRecord& record) {
-  by_epoch_ = record.by_epoch;
   score.finite = record.finite;
   std::erase_if(held_, [&](const EpochScore& one) {
     return std::ranges::count(record.dropped, one.at) > 0 || (record.saved && one.at == score.at);

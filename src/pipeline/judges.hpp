@@ -27,8 +27,10 @@ class Shelf {
  public:
   explicit Shelf(Keep rule) : rule_(std::move(rule)) {}
 
-  /// A checkpoint is named by its step, unless the loop has shown that it goes by the epoch.
-  std::pair<Keeping, KeepRecord> take(const EpochScore& score, std::optional<bool> names_by_epoch = {});
+  std::pair<Keeping, KeepRecord> take(const EpochScore& score);
+
+  /// What the loop has shown. The rule's own word goes first.
+  void note_names(CheckpointNames names) { by_epoch_ = rule_.names.value_or(names) == CheckpointNames::epoch; }
 
   /// A checkpoint whose value was incomplete has been evaluated again.
   void complete(const EpochScore& score);
@@ -57,7 +59,7 @@ class Shelf {
 
   Keep rule_;
   std::vector<EpochScore> held_;  // oldest first
-  bool by_epoch_ = false;
+  bool by_epoch_ = rule_.names == CheckpointNames::epoch;
 };
 
 }  // namespace sw

@@ -19,7 +19,6 @@ void agree(event::Meet& agreed, const event::Meet& terms) {
   agreed.ending = std::min(agreed.ending, terms.ending);
   agreed.pooled |= terms.pooled;
   agreed.is_a_guess |= terms.is_a_guess;
-  if (terms.names_by_epoch) agreed.names_by_epoch = *terms.names_by_epoch || agreed.names_by_epoch == true;
 }
 
 }  // namespace
@@ -45,6 +44,12 @@ Meeting& Meetings::meeting_for(int rank, const event::Meet& terms) {
 Meeting& Meetings::join(int rank, const event::Meet& terms, std::optional<Tally> tally, Instant now) {
   Meeting& meeting = meeting_for(rank, terms);
   agree(meeting.terms, terms);
+  meeting.split_steps[rank] = terms.split_step;
+  for (Meeting& earlier : open_) {  // this rank has gone past it
+    if (earlier.terms.goes_by_epoch && earlier.terms.split == terms.split && earlier.terms.at.epoch < terms.at.epoch) {
+      earlier.present.try_emplace(rank);
+    }
+  }
   if (terms.asked() && !meeting.deadline) meeting.deadline = after(now, patience_);
   meeting.present.emplace(rank, std::move(tally));
   return meeting;
@@ -111,7 +116,8 @@ void Meetings::transfer(Archive& archive, std::span<const MetricSpec> metrics) {
   archive(states_, rounds_);
   open_.resize(archive.count(open_.size()));
   for (Meeting& meeting : open_) {
-    archive(meeting.terms, meeting.round, meeting.late, meeting.askers, meeting.shares, meeting.missing_elsewhere);
+    archive(meeting.terms, meeting.round, meeting.late, meeting.askers, meeting.shares, meeting.missing_elsewhere,
+            meeting.split_steps);
     if (archive.loading() && meeting.terms.asked()) meeting.deadline = after(steady_now(), patience_);
     for (const int rank : archive.keys_of(meeting.present)) {
       std::optional<Tally>& tally = meeting.present[rank];

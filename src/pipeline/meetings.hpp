@@ -14,6 +14,7 @@ struct Meeting {
   std::optional<Instant> deadline;
   bool late = false;  // the others have met already
   std::map<int, std::optional<Tally>> present;
+  std::map<int, std::int64_t> split_steps;  // by rank
   std::vector<Origin> askers;
   std::vector<event::ShareId> shares;
   std::vector<std::string> missing_elsewhere;  // as the shares tell

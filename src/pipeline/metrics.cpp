@@ -46,6 +46,7 @@ class Metrics final : public Processor {
                    [&](const event::Start& start) { begin(event, start); },
                    [](const event::Resumed&) {},
                    [](const Descent&) {},
+                   [](CheckpointNames) {},
                    [&](const event::Mark&) { warn_of_strangers(event.now); },
                },
                event.body);
@@ -103,6 +104,7 @@ class Metrics final : public Processor {
   }
 
   void begin(Event& event, const event::Start& start) {
+    if (start.deferred) return;
     if (start.again) take(event, start.split, event.origin.rank);
     sizes_[{start.split, event.origin.rank}].expect(start.items);
   }
@@ -173,6 +175,9 @@ class Metrics final : public Processor {
     values.epoch = terms.at.epoch;
     values.step = terms.at.step;
     values.split_step = terms.split_step;
+    for (const auto& [rank, step] : meeting.split_steps) {
+      if (step < terms.split_step && run_.node.holds(rank)) values.lower_split_steps[rank] = step;
+    }
     values.time = event.origin.time;
     values.basis = terms.basis;
     values.closes_epoch = terms.pooled && terms.closes_epoch;
@@ -194,7 +199,7 @@ class Metrics final : public Processor {
     Met met{.to_store = !meeting.late,
             .askers = std::move(meeting.askers),
             .ending = terms.ending,
-            .names_by_epoch = terms.names_by_epoch,
+
             .shares = std::move(meeting.shares)};
     const bool is_share = sends_shares_ && !meeting.late;
     if (is_share) event.shares.push_back({{run_.node.index, ++shares_sent_}, terms, meeting.local, meeting.missing});

@@ -93,7 +93,9 @@ class Read final : public Processor {
     } else if (tensor.shape.empty()) {
       batch.scalars.push_back({tensor.name, load_real(tensor.data, tensor.dtype, 0)});
     } else if (!is_wanted(tensor.name)) {
-      run_.diagnostics.warn(tensor.name, "no metric reads this tensor; only a tensor of one element is a scalar");
+      run_.diagnostics.warn(
+          tensor.name,
+          "no metric reads this tensor; give metrics that do, since only a tensor of one element is a scalar");
     }
   }
 

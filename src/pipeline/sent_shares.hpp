@@ -16,7 +16,10 @@ class SentShares {
     auto sent = waiting_.extract(outcome.number);
     if (!sent) return std::nullopt;
     Met& met = sent.mapped().met;
-    if (met.values) met.values = std::move(outcome.values);
+    if (met.values) {
+      outcome.values.lower_split_steps = std::move(met.values->lower_split_steps);
+      met.values = std::move(outcome.values);
+    }
     met.to_store = outcome.to_store;
     met.to_judge = false;
     met.keeping = std::move(outcome.keeping);

@@ -15,6 +15,7 @@ class Store final : public Processor {
     for (const StepValues& step : event.closed_steps) points_.add(step);
     if (const auto* resumed = std::get_if<event::Resumed>(&event.body)) points_.note_resume(resumed->point);
     if (const auto* descent = std::get_if<Descent>(&event.body)) points_.note_descent(*descent);
+    if (const auto* names = std::get_if<CheckpointNames>(&event.body)) points_.note_names(*names);
     const auto* batch = std::get_if<Batch>(&event.body);
     if (batch != nullptr && batch->filing.epoch_stated && batch->split == train_split) points_.note_epochs();
     for (const Met& met : event.met) {

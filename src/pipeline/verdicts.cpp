@@ -48,6 +48,8 @@ class Verdicts final : public Processor {
     if (const auto* start = std::get_if<event::Start>(&event.body); start && start->split == train_split) {
       training_follows_ = start->epoch.has_value();
     }
+    if (const auto* names = std::get_if<CheckpointNames>(&event.body); names && shelf_)
+      shelf_->note_names(*(names_ = *names));
     if (const auto* resumed = std::get_if<event::Resumed>(&event.body)) resume(event, resumed->point);
     if (const auto* descent = std::get_if<Descent>(&event.body)) descend(event, *descent);
     for (Met& met : event.met) {
@@ -62,20 +64,22 @@ class Verdicts final : public Processor {
   void transfer(Archive& archive) override {
     if (patience_) archive(*patience_);
     if (shelf_) archive(*shelf_);
-    archive(start_, descent_, judged_at_, training_follows_, train_is_finite_, has_epochs_, ended_, asked_,
-            ranks_finished_);
+    archive(names_, highest_steps_, start_, descent_, judged_at_, training_follows_, train_is_finite_, has_epochs_,
+            ended_, asked_, ranks_finished_);
   }
 
  private:
   void start_afresh() {
     if (goals_.early_stopping) patience_.emplace(*goals_.early_stopping);
     if (goals_.keep) shelf_.emplace(*goals_.keep);
+    if (shelf_ && names_) shelf_->note_names(*names_);
     judged_at_.reset();
   }
 
   void note(const Batch& batch) {
     if (batch.split != train_split) return;
     if (batch.filing.epoch_stated) note_epochs();
+    if (batch.filing.went_back) highest_steps_.clear();
     const auto loss = std::ranges::find(batch.scalars, "loss", &Scalar::name);
     if (loss != batch.scalars.end()) train_is_finite_ = std::isfinite(loss->value);
   }
@@ -134,6 +138,7 @@ class Verdicts final : public Processor {
 
   /// With the ends that were left behind, since their answers have deleted checkpoints too.
   void replay_keep(Event& event) {
+    if (const auto names = names_ ? names_ : run_.history->checkpoint_names()) shelf_->note_names(*names);
     with_scores(event, goals_.keep->goal, [&](const auto& score_at) {
       for (const auto& [goes_on_from, ends] : run_.history->stretches()) {
         if (goes_on_from) shelf_->leave_behind(*goes_on_from);
@@ -150,13 +155,15 @@ class Verdicts final : public Processor {
   [[nodiscard]] bool stands_apart(const EpochValues& values) const {
     const auto trained_to = run_.history == nullptr ? std::nullopt : run_.history->last_step();
     if (values.basis >= Basis::untrained) return descent_ || trained_to || (values.epoch == 0 && training_follows_);
-    return !descent_ && values.step < trained_to;
+    const auto highest = highest_steps_.find(values.split);
+    return descent_ ? highest != highest_steps_.end() && values.step < highest->second : values.step < trained_to;
   }
 
   void judge(Met& met) {
     const EpochValues& values = *met.values;
     if (values.split == train_split && values.closes_epoch) note_epochs();
     const bool apart = stands_apart(values);
+    if (descent_ && !apart) highest_steps_[values.split] = values.step;
     const bool asked = met.ending == event::Ending::asked;
     if (met.ending != event::Ending::parting && !apart) ended_.insert(values.split);
     if (asked) asked_.insert(values.split);
@@ -166,8 +173,7 @@ class Verdicts final : public Processor {
     }
     if (!shelf_ || values.split != goals_.keep->goal.split) return;
     if (asked && !apart) {
-      std::tie(met.keeping, met.keep_record) =
-          shelf_->take(score("keep", values, goals_.keep->goal), met.names_by_epoch);
+      std::tie(met.keeping, met.keep_record) = shelf_->take(score("keep", values, goals_.keep->goal));
     } else {
       if (values.basis < Basis::untrained) shelf_->complete(score_of(values, goals_.keep->goal));
       met.keeping.best = shelf_->best();
@@ -195,6 +201,8 @@ class Verdicts final : public Processor {
   Goals goals_;
   std::optional<Patience> patience_;
   std::optional<Shelf> shelf_;
+  std::optional<CheckpointNames> names_;
+  std::map<std::string, std::int64_t> highest_steps_;  // of each split's ends, since training began or went back
   StartingPoint start_;
   std::optional<Descent> descent_;
   std::optional<std::int64_t> judged_at_;  // until training goes on: the step of the last end that was replayed

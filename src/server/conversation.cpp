@@ -168,6 +168,7 @@ Result<void> Conversation::admit_batch(Batch& batch, const Arrival& arrival, std
   const History& history = run_->history();
   return counters.admit(batch.split).map([&] {
     if (auto end = counters.end_before(batch, history)) post_first(arrival, std::move(*end));
+    if (auto start = counters.deferred_start(batch.split)) post_first(arrival, std::move(*start));
     if (const auto descent = counters.descent_before(batch, history)) post_first(arrival, *descent);
     mark_if_refused(batch.split, arrival);
     counters.number(batch, history, count);
@@ -192,6 +193,9 @@ Result<bool> Conversation::handle(message::EndSplit& end, const Context& context
   }
   if (std::ssize(end.ranks) == run_->world_size()) end.ranks.clear();
   return seat_->counters.admit(end.split).map([&] {
+    if (auto start = seat_->counters.deferred_start(end.split)) post_first(context.arrival, std::move(*start));
+    if (const auto descent = seat_->counters.descent_before(end, run_->history()))
+      post_first(context.arrival, *descent);
     mark_if_refused(end.split, context.arrival);
     event::Meet meet = seat_->counters.end(end, run_->history());
     // A graph's replays may be counted late, so there a validation only seems to have train steps in it.
@@ -306,6 +310,11 @@ Result<bool> Conversation::handle(message::Incomplete& value, const Context& con
     post(event(context, event::Gap{value.split, 0, reason, value.name}));
     return true;
   });
+}
+
+Result<bool> Conversation::handle(message::NamesCheckpoints& names, const Context& context) {
+  post(event(context, names.by));
+  return true;
 }
 
 /// A mistake is told to each `hello`, which must not go on with other settings.

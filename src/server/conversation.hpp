@@ -66,6 +66,7 @@ class Conversation {
   Result<bool> handle(message::Carry& piece, const Context& context);
   Result<bool> handle(message::Dropped& dropped, const Context& context);
   Result<bool> handle(message::Incomplete& value, const Context& context);
+  Result<bool> handle(message::NamesCheckpoints& names, const Context& context);
   Result<bool> handle(message::Configure& configure, const Context& context);
   Result<bool> handle(message::UsesGpu& uses, const Context& context);
   Result<bool> handle(message::Guarded& guarded, const Context& context);

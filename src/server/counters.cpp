@@ -10,6 +10,11 @@ std::uint64_t kind_of(const Batch& batch) {
   return std::hash<std::string>()(batch.scalars.empty() ? batch.tensors.back().name : batch.scalars.front().name);
 }
 
+bool has_loss_or_rows(const Batch& batch) {
+  return std::ranges::count(batch.scalars, "loss", &Scalar::name) > 0 ||
+         std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.name == "loss" || one.count() != 1; });
+}
+
 }  // namespace
 
 Result<void> Counters::admit(const std::string& split) {
@@ -20,44 +25,85 @@ Result<void> Counters::admit(const std::string& split) {
   return {};
 }
 
+const Counters::BatchKind* Counters::find_kind(std::uint64_t name) const {
+  const auto kind = std::ranges::find(kinds_, name, &BatchKind::name);
+  return kind == kinds_.end() ? nullptr : &*kind;
+}
+
+Descent Counters::descent(std::optional<std::int64_t> step, std::optional<std::int64_t> epoch,
+                          const History& history) const {
+  const Split& train = splits_.at(std::string(train_split));
+  if (!epoch) epoch = train.open && train.open->epoch_stated ? train.open->at.epoch : train.stated_epoch;
+  // A loop that counts from 0 validates a checkpoint under the step that it is about to make.
+  const auto ended_there = [&](const auto& entry) { return entry.second.ended_at == step; };
+  if (step > 0 && std::ranges::any_of(splits_, ended_there)) ++*step;
+  const auto from = start_ != StartingPoint() ? start_ : history.locate_first_batch(step, epoch);
+  const StartingPoint point = from.value_or(StartingPoint());
+  return {point, !from, epoch.value_or(std::max(point.epochs_done, epochs_done_) + 1)};
+}
+
 std::optional<Descent> Counters::descent_before(const Batch& batch, const History& history) const {
   if (trained_ || batch.split != train_split) return std::nullopt;
-  const auto epoch = batch.epoch ? batch.epoch : splits_.at(batch.split).stated_epoch;
-  const auto from = start_ != StartingPoint() ? start_ : history.locate_first_batch(batch.step, epoch);
-  const StartingPoint point = from.value_or(StartingPoint());
-  return Descent{point, !from, epoch.value_or(std::max(point.epochs_done, epochs_done_) + 1)};
+  // Training hides earlier points, so a stray number, such as a count of parameters, must not be taken for it.
+  const auto is_main = [&](const auto& value) { return history.is_main_series(value.name); };
+  const std::uint64_t name = kind_of(batch);
+  const BatchKind* repeated = find_kind(name);
+  const bool is_training = !history.last_step() || name == 0 || repeated != nullptr || has_loss_or_rows(batch) ||
+                           std::ranges::any_of(batch.scalars, is_main) || std::ranges::any_of(batch.tensors, is_main);
+  if (!is_training) return std::nullopt;
+  return descent(repeated != nullptr && repeated->step_stated ? repeated->step : batch.step, batch.epoch, history);
+}
+
+std::optional<Descent> Counters::descent_before(const message::EndSplit& end, const History& history) const {
+  if (trained_ || end.split != train_split || kinds_.empty()) return std::nullopt;
+  return descent(kinds_.front().step_stated ? std::optional(kinds_.front().step) : std::nullopt, std::nullopt, history);
 }
 
 std::int64_t Counters::train_epoch() const {
   const Split& train = splits_.at(std::string(train_split));
   if (train.open && train.open->epoch_stated) return train.open->at.epoch;
-  return train.stated_epoch.value_or(train.open ? train.open->at.epoch : epochs_done_ + 1);
+  return train.stated_epoch.value_or(epochs_done_ + 1);
 }
 
 /// False for a few numbers between two epochs, or at steps of another kind.
-bool Counters::trains(const Batch& batch) const {
+bool Counters::trains(const Batch& batch, std::uint64_t kind) const {
   const auto& open = splits_.at(batch.split).open;
-  if (open && open->trains && batch.step >= position_.step) return true;
+  if (!trained_) return false;
+  if (open && open->trains && batch.step.value_or(INT64_MAX) >= position_.step) return true;
   const auto commonest = std::ranges::max_element(kinds_, {}, &BatchKind::count);
-  return commonest == kinds_.end() || commonest->name == batch.filing.kind || batch.filing.kind == 0 ||
-         std::ranges::count(batch.scalars, "loss", &Scalar::name) > 0 ||
-         std::ranges::any_of(batch.tensors, [](const Tensor& one) { return one.name == "loss" || one.count() != 1; });
+  if (commonest == kinds_.end() || commonest->name == kind || kind == 0 || has_loss_or_rows(batch)) return true;
+  // Nothing has trained since the descent or the last end, and this kind has come before in that time.
+  const BatchKind* known = find_kind(kind);
+  return !(open && open->trains) && (train_ends_ == 0 || (known != nullptr && known->train_ends == train_ends_));
+}
+
+bool Counters::sums_up(const Batch& batch) const {
+  const Split& train = splits_.at(batch.split);
+  if (train_ends_ == 0 || batch.epoch || train.stated_epoch || (train.open && !train.open->sums_up)) return false;
+  const std::uint64_t name = kind_of(batch);
+  const BatchKind* kind = find_kind(name);
+  return !batch.sampled && !trains(batch, name) && (kind == nullptr || kind->sums_up);
 }
 
 void Counters::number_train(Batch& batch, std::int64_t count) const {
   const Split& train = splits_.at(batch.split);
   Filing& filing = batch.filing;
   filing.kind = kind_of(batch);
+  filing.sums_up = sums_up(batch);
+  filing.trains = !batch.sampled && trains(batch, filing.kind);
+  if (!trained_ && !start_.trained) filing.basis = batch.step ? Basis::untrained : Basis::untrained_step;
   // Nobody knows the steps of lost batches where the loop gives them.
-  if (!batch.step && filing.kind == 0 && train.steps_stated)
-    std::tie(batch.step, filing.step_stated) = std::pair(train.step, true);
+  if (!batch.step && filing.kind == 0 && train.steps_stated) {
+    batch.step = train.step;
+    filing.step_stated = true;
+  }
   batch.step = batch.step.value_or(train.step.value_or(position_.step) + count);
-  if (!batch.epoch) batch.epoch = train_epoch();
-  if (batch.sampled) return;
-  filing.trains = trains(batch);
-  const auto kind = std::ranges::find(kinds_, filing.kind, &BatchKind::name);
-  const std::int64_t earlier = kind != kinds_.end() ? kind->step : kinds_.empty() ? start_.position.step : 0;
-  filing.went_back = filing.step_stated && filing.kind != 0 && batch.step < earlier;
+  if (!batch.epoch) batch.epoch = filing.sums_up ? epochs_done_ : train_epoch();
+  const BatchKind* kind = find_kind(filing.kind);
+  const std::int64_t earlier = kind != nullptr                   ? kind->step
+                               : kinds_.empty() && filing.trains ? start_.position.step
+                                                                 : 0;
+  filing.went_back = filing.step_stated && !batch.sampled && filing.kind != 0 && batch.step < earlier;
 }
 
 void Counters::number(Batch& batch, const History& history, std::int64_t count) const {
@@ -87,8 +133,32 @@ void Counters::number(Batch& batch, const History& history, std::int64_t count) 
 
 event::Start Counters::start(const message::StartSplit& start) const {
   const auto& open = splits_.at(start.split).open;
+  const bool of_train = start.split == train_split;
   // Numbers that were logged between two epochs belong to the one that starts.
-  return {start.split, start.epoch, start.items, open && (start.split != train_split || open->trains)};
+  const bool again = open && (!of_train || open->trains);
+  return {start.split, start.epoch, start.items, again, again && of_train && open->epoch_stated && !start.epoch};
+}
+
+std::optional<event::Start> Counters::deferred_start(const std::string& name) const {
+  const Split& split = splits_.at(name);
+  if (!split.deferred_start) return std::nullopt;
+  return event::Start{name, std::nullopt, split.deferred_start->items, split.open.has_value()};
+}
+
+void Counters::follow_descent(const Descent& descent) {
+  trained_ = true;
+  if (start_.trained) return;
+  const bool had_epochs = has_epochs_;
+  follow_start(descent.from);
+  has_epochs_ |= had_epochs;
+  // Ends that came before at no known position were the baseline, and do not count.
+  for (auto& [name, split] : splits_) split.ends_counted.reset();
+  Split& train = splits_[std::string(train_split)];
+  if (descent.starts_over || !train.open) return;
+  // Stray numbers have counted steps from 1.
+  train.step.reset();
+  train.open->batches = 0;
+  for (BatchKind& kind : kinds_) kind.step = kind.step_stated ? kind.step : 0;
 }
 
 void Counters::follow_start(const StartingPoint& point) {
@@ -101,6 +171,7 @@ void Counters::follow_start(const StartingPoint& point) {
 void Counters::follow_train_batch(const Filing& filing, OpenEpoch& open) {
   constexpr std::size_t most_kinds = 16;
   has_epochs_ |= filing.epoch_stated;
+  open.sums_up &= filing.sums_up;
   if (filing.trains) {
     if (filing.went_back || filing.at.step > position_.step) position_.step = filing.at.step;
     position_.epoch = filing.at.epoch;
@@ -109,8 +180,11 @@ void Counters::follow_train_batch(const Filing& filing, OpenEpoch& open) {
   }
   if (filing.sampled || filing.kind == 0) return;
   auto kind = std::ranges::find(kinds_, filing.kind, &BatchKind::name);
-  if (kind == kinds_.end() && kinds_.size() < most_kinds) kind = kinds_.insert(kind, {filing.kind});
-  if (kind != kinds_.end()) *kind = {filing.kind, filing.at.step, kind->count + 1};
+  if (kind == kinds_.end() && kinds_.size() < most_kinds)
+    kind = kinds_.insert(kind, {.name = filing.kind, .sums_up = true});
+  if (kind != kinds_.end())
+    *kind = {filing.kind, filing.at.step, kind->count + 1, filing.step_stated, kind->sums_up && filing.sums_up,
+             train_ends_};
 }
 
 void Counters::follow_batch(const std::string& name, const Filing& filing, std::int64_t count) {
@@ -137,7 +211,8 @@ void Counters::follow_batch(const std::string& name, const Filing& filing, std::
 void Counters::follow_end(const event::Meet& end) {
   constexpr std::size_t most_recent_ends = 256;
   Split& split = splits_[*end.split];
-  const bool repeats = start_.trained && end.at.epoch <= epochs_done_ && !(split.open && split.open->trains);
+  const bool repeats =
+      (start_.trained || train_ends_ > 0) && end.at.epoch == epochs_done_ && !(split.open && split.open->trains);
   split.open.reset();
   if (!end.pooled) return;
   split.stated_epoch.reset();
@@ -166,6 +241,8 @@ void Counters::follow(const Event& event) {
     follow_end(*meet);
   } else if (const auto* started = std::get_if<event::Start>(&event.body)) {
     Split& split = splits_[started->split];
+    split.deferred_start = started->deferred ? std::optional(*started) : std::nullopt;
+    if (started->deferred) return;
     split.stated_epoch = started->epoch;
     if (started->again) split.open.reset();
     if (started->split != train_split || !started->epoch || trained_) return;
@@ -176,14 +253,7 @@ void Counters::follow(const Event& event) {
     resumed_ = resumed->point;
     follow_start(resumed->point);
   } else if (const auto* descent = std::get_if<Descent>(&event.body)) {
-    // Ends that came before at no known position were the baseline, and do not count.
-    for (auto& [name, split] : splits_) {
-      if (!start_.trained) split.ends_counted.reset();
-    }
-    const bool had_epochs = has_epochs_;
-    if (!start_.trained) follow_start(descent->from);
-    has_epochs_ |= had_epochs;
-    trained_ = true;
+    follow_descent(*descent);
   }
 }
 

@@ -23,6 +23,7 @@ class Counters {
 
   /// What must be followed before the batch is numbered, in this order.
   [[nodiscard]] std::optional<event::Meet> end_before(const Batch& batch, const History& history) const;
+  [[nodiscard]] std::optional<event::Start> deferred_start(const std::string& split) const;
   [[nodiscard]] std::optional<Descent> descent_before(const Batch& batch, const History& history) const;
 
   /// Fills in the batch's step, epoch and filing. With a `count`, it stands for the last of so many that were lost.
@@ -30,6 +31,7 @@ class Counters {
 
   [[nodiscard]] std::optional<event::Meet> end_before(const message::StartSplit& start, const History& history) const;
   [[nodiscard]] event::Start start(const message::StartSplit& start) const;
+  [[nodiscard]] std::optional<Descent> descent_before(const message::EndSplit& end, const History& history) const;
   [[nodiscard]] event::Meet end(const message::EndSplit& end, const History& history) const;
 
   /// For an open split of a rank that is ending. `doubt` says why its loop may not have got through it.
@@ -61,6 +63,7 @@ class Counters {
     bool ended_for_it = false;
     bool steps_stated = false;
     std::optional<OpenEpoch> open;
+    std::optional<event::Start> deferred_start;
   };
 
   /// Train batches whose first value has one name. A loop often logs several kinds, each at steps of its own.
@@ -68,6 +71,9 @@ class Counters {
     std::uint64_t name = 0;
     std::int64_t step = 0;
     std::int64_t count = 0;
+    bool step_stated = false;
+    bool sums_up = false;
+    std::int64_t train_ends = 0;  // when it last came
   };
 
   struct Placed {
@@ -76,7 +82,11 @@ class Counters {
   };
 
   void number_train(Batch& batch, std::int64_t count) const;
-  [[nodiscard]] bool trains(const Batch& batch) const;
+  [[nodiscard]] const BatchKind* find_kind(std::uint64_t name) const;
+  [[nodiscard]] bool trains(const Batch& batch, std::uint64_t kind) const;
+  [[nodiscard]] bool sums_up(const Batch& batch) const;
+  [[nodiscard]] Descent descent(std::optional<std::int64_t> step, std::optional<std::int64_t> epoch,
+                                const History& history) const;
   [[nodiscard]] std::int64_t train_epoch() const;
 
   /// Where an end of `valid` or `test` would stand now.
@@ -92,6 +102,7 @@ class Counters {
   [[nodiscard]] bool is_over(const Split& split) const;
   [[nodiscard]] std::optional<std::string> doubt_of_resumed_epoch(const History& history) const;
 
+  void follow_descent(const Descent& descent);
   void follow_start(const StartingPoint& point);
   void follow_batch(const std::string& name, const Filing& filing, std::int64_t count);
   void follow_train_batch(const Filing& filing, OpenEpoch& open);

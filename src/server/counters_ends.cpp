@@ -99,7 +99,7 @@ bool Counters::is_shorter_than_stored(const std::string& split, const History& h
 
 event::Meet Counters::end(const message::EndSplit& end, const History& history) const {
   const Split& split = splits_.at(end.split);
-  event::Meet meet{.split = end.split, .ranks = end.ranks, .names_by_epoch = end.names_by_epoch};
+  event::Meet meet{.split = end.split, .ranks = end.ranks};
   meet.split_step = split.step ? *split.step : history.counts(end.split, start_).split_step;
   meet.shorter_than_stored = is_shorter_than_stored(end.split, history);
   if (end.split == train_split) {
@@ -132,7 +132,9 @@ event::Meet Counters::end_for_loop(const std::string& name, event::Ending ending
   meet.may_be_short = !implied || !open.epoch_stated || split.ended_at;
   meet.shorter_than_stored = is_shorter_than_stored(name, history);
   if (name == train_split) {
-    meet.pooled = open.trains ? open.counts_steps || has_epochs_ : open.epoch_stated && open.at.epoch == epochs_done_;
+    const bool follows_an_end = train_ends_ > 0 && open.at.epoch == epochs_done_ && (open.epoch_stated || open.sums_up);
+    meet.pooled = open.trains ? open.counts_steps || has_epochs_ : follows_an_end;
+    if (!open.trains) std::tie(meet.split_step, meet.goes_by_epoch) = std::pair(position_.step, follows_an_end);
     meet.closes_epoch = has_epochs_;
     meet.sets_size = open.trains;
     meet.doubt = doubt_of_resumed_epoch(history);
@@ -175,7 +177,8 @@ std::optional<event::Meet> Counters::end_before(const Batch& batch, const Histor
   // Results stay out of a later validation's values, unless they are all that it is made of.
   const bool are_results = !open.counts_steps && !open.epoch_stated && open.at.step != position_.step &&
                            ((!batch.step && !batch.at_train_step) || split.ended_at == open.at.step);
-  if (!in_another_epoch && (batch.split == train_split || !(are_results || is_over(split)))) return std::nullopt;
+  const bool is_done = batch.split == train_split ? open.sums_up && !sums_up(batch) : are_results || is_over(split);
+  if (!in_another_epoch && !is_done) return std::nullopt;
   return end_for_loop(batch.split, event::Ending::implied, history);
 }
 
@@ -183,7 +186,9 @@ std::optional<event::Meet> Counters::end_before(const message::StartSplit& start
   const Split& split = splits_.at(start.split);
   if (!split.open) return std::nullopt;
   const bool in_another_epoch = start.epoch && split.open->epoch_stated && start.epoch != split.open->at.epoch;
-  if (!in_another_epoch && (start.split == train_split || !is_over(split))) return std::nullopt;
+  const bool has_passed = split.open->epoch_stated && !split.ended_at && split.open->train_ends != train_ends_;
+  const bool is_done = start.split == train_split ? split.open->sums_up : has_passed || is_over(split);
+  if (!in_another_epoch && !is_done) return std::nullopt;
   return end_for_loop(start.split, event::Ending::implied, history);
 }
 

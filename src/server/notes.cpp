@@ -80,7 +80,7 @@ void pass_fields(Pass& pass, Note& note) {
                    event::Meet& terms = share.terms;
                    pass(share.id.number, share.ranks, share.missing);
                    pass(terms.split, terms.at, terms.split_step, terms.ranks, terms.ending, terms.basis);
-                   pass(terms.pooled, terms.closes_epoch, terms.goes_by_epoch, terms.is_a_guess, terms.names_by_epoch);
+                   pass(terms.pooled, terms.closes_epoch, terms.goes_by_epoch, terms.is_a_guess);
                    pass.bytes(share.tally);
                  },
                  [&](event::Outcome& outcome) {

@@ -14,6 +14,7 @@ struct OpenEpoch {
   bool epoch_stated = false;
   bool counts_steps = false;  // some batch had no step of the run
   bool trains = false;
+  bool sums_up = true;  // every batch does
 
   std::int64_t batches = 0;
   std::int64_t first_step = 0;

@@ -60,7 +60,17 @@ void Run::note_values(const Event& event, bool with_progress) {
     if (with_progress) report.progress = progress_.at(event);
     for (const EpochValues& running : event.running_values) report.values[running.split] = running;
     for (const Met& met : event.met) {
-      if (met.values && met.values->pooled && met.to_store) report.values[met.values->split] = *met.values;
+      if (!met.values || !met.values->pooled || !met.to_store) continue;
+      EpochValues earlier = std::exchange(report.values[met.values->split], *met.values);
+      if (met.ending == event::Ending::asked || earlier.time == Time() || earlier.step != met.values->step ||
+          earlier.epoch != met.values->epoch)
+        continue;
+      // What was logged just after an end joins its values.
+      EpochValues& latest = report.values[met.values->split];
+      std::erase_if(earlier.incomplete, [&](const auto& entry) { return latest.values.contains(entry.first); });
+      latest.values.merge(earlier.values);
+      latest.incomplete.merge(earlier.incomplete);
+      latest.complete = latest.incomplete.empty();
     }
   });
 }

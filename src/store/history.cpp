@@ -55,6 +55,8 @@ StartingPoint History::at_step(std::int64_t step) const {
 StartingPoint History::at_epoch(std::int64_t epoch) const {
   std::optional<std::int64_t> step = end_of_epoch(epoch);
   if (!step && epoch == 0) return {};
+  // No step has been trained in it, so the loop has given the epoch that comes next.
+  if (!step && has_epochs_ && end_of_epoch(epoch - 1) == last_step_) return at_epoch(epoch - 1);
   // Its end was never stored, so all that was trained before the next one's belongs to it.
   const auto later = std::ranges::find_if(epoch_ends(), [&](const StoredEnd& one) { return one.at.epoch > epoch; });
   if (!step && later != epoch_ends().end()) step = later == epoch_ends().begin() ? 0 : std::prev(later)->at.step;
@@ -119,6 +121,10 @@ std::optional<StartingPoint> History::locate_first_batch(std::optional<std::int6
   if (step && *step > first_step_) {
     StartingPoint point = at_step(*step - 1);
     point.trained = true;  // also where steps count from 0
+    // An end that came first stands there. Where ends count, it has the number that the earlier attempt gave it.
+    const StoredEnd* last =
+        last_of(epoch_ends(), [&](const StoredEnd& end) { return end.counted && end.at.step < step; });
+    if (last != nullptr) point.position.epoch = last->at.epoch + (last->at.step == point.position.step ? 0 : 1);
     return point;
   }
   if (epoch <= 0 || (epoch == 1 && !(has_epochs_ && end_of_epoch(0)))) return std::nullopt;

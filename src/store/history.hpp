@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "core/cause.hpp"
 #include "core/goals.hpp"
@@ -57,6 +58,12 @@ class History {
   /// Nothing if no attempt on the line has trained.
   [[nodiscard]] std::optional<std::int64_t> last_step() const { return last_step_; }
 
+  /// How the loop last showed that it names its checkpoints.
+  [[nodiscard]] std::optional<CheckpointNames> checkpoint_names() const { return checkpoint_names_; }
+
+  /// True for the train series that have had the most points, so that a batch with one of them is training.
+  [[nodiscard]] bool is_main_series(const std::string& name) const { return main_series_.contains(name); }
+
   /// A split's ends on the line, by step.
   [[nodiscard]] std::span<const StoredEnd> ends(const std::string& split) const;
   [[nodiscard]] std::vector<std::string> splits() const;
@@ -82,6 +89,8 @@ class History {
   std::optional<std::int64_t> first_step_;
   std::optional<std::int64_t> last_step_;
   bool has_epochs_ = false;
+  std::optional<CheckpointNames> checkpoint_names_;
+  std::set<std::string> main_series_;
 };
 
 /// The goal's value at each of the history's ends of its split, by the end's id.

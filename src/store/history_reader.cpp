@@ -18,6 +18,7 @@ class HistoryReader {
     read_ends();
     for (const auto& [attempt, member] : lineage_.members()) add(attempt, member);
     std::erase_if(history_.ends_, [](const auto& entry) { return entry.second.empty(); });
+    if (history_.last_step_) read_main_series();
     return std::move(history_);
   }
 
@@ -33,6 +34,17 @@ class HistoryReader {
       Range& range = train_ranges_.try_emplace(rows.integer(0), INT64_MAX, 0).first->second;
       range = {std::min(range.first, rows.integer(1)), std::max(range.second, rows.integer(2))};
     }
+  }
+
+  void read_main_series() {
+    Statement rows = database_.prepare(
+        "SELECT metric, (SELECT coalesce(sum(length(points)), 0) FROM chunks WHERE series = series.id AND attempt <= "
+        "?) "
+        "FROM series WHERE split = 'train' ORDER BY 2 DESC");
+    const std::int64_t last = lineage_.members().rbegin()->first;
+    std::int64_t most = 0;
+    for (rows.with(last); rows.step() && rows.integer(1) >= most; most = rows.integer(1))
+      history_.main_series_.emplace(rows.bytes(0));
   }
 
   void read_ends() {
@@ -96,6 +108,7 @@ class HistoryReader {
     } else if (!member.resume) {  // nobody knows which weights these scored
       std::erase_if(stretch.ends, [](const StoredEnd& end) { return end.as_told.step == 0; });
     }
+    if (member.checkpoint_names) history_.checkpoint_names_ = member.checkpoint_names;
     if (stretch.goes_on_from) leave_behind(*stretch.goes_on_from);
     if (descent) note_training(attempt, *descent, member);
     for (const StoredEnd& end : stretch.ends) add(end);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "core/limits.hpp"
 #include "core/split.hpp"
 
 namespace sw {
@@ -11,23 +12,17 @@ namespace {
 
 std::int64_t last_step_kept_by(const Descent& descent) { return descent.starts_over ? -1 : descent.from.position.step; }
 
-/// Ranks may count different numbers of batches, and an end has only the highest count. So this goes by the time of the
-/// last end up to `train_step`. It is empty for a single rank.
-std::map<std::int64_t, std::int64_t> last_steps_by_rank(Sqlite& database, std::int64_t series, std::int64_t attempt,
-                                                        std::int64_t train_step) {
-  std::map<std::int64_t, std::int64_t> last_steps;
-  Statement ended = database.prepare(
-      "SELECT max(time_ns) FROM epochs WHERE series = ?1 AND attempt = ?2 AND step <= ?3 "
-      "AND EXISTS (SELECT 1 FROM chunks WHERE series = ?1 AND attempt = ?2 AND rank > 0)");
-  if (!ended.with(series, attempt, train_step).step() || ended.is_null(0)) return last_steps;
-  Statement chunks = database.prepare("SELECT rank, points FROM chunks WHERE series = ? AND attempt = ?");
-  for (chunks.with(series, attempt); chunks.step();) {
-    std::int64_t& last = last_steps[chunks.integer(0)];
-    for_each_stored(chunks.bytes(1), [&](const StoredPoint& point) {
-      if (point.time_ns <= ended.integer(0)) last = std::clamp(point.step, last, INT64_MAX - 1);
-    });
-  }
-  return last_steps;
+/// The ranks that had counted fewer batches than others at the split's last end up to `train_step`, and how many.
+std::map<std::int64_t, std::int64_t> lower_split_steps(Sqlite& database, std::int64_t attempt, const std::string& split,
+                                                       std::int64_t train_step) {
+  std::map<std::int64_t, std::int64_t> steps;
+  if (!has_table(database, "end_ranks")) return steps;
+  Statement rows = database.prepare(
+      "SELECT rank, split_step FROM end_ranks "
+      "WHERE id = (SELECT max(id) FROM split_ends WHERE attempt = ? AND split = ? AND step <= ?)");
+  for (rows.with(attempt, split, train_step); rows.step();)
+    steps[rows.integer(0)] = std::min(rows.integer(1), limits::counter);
+  return steps;
 }
 
 }  // namespace
@@ -43,6 +38,9 @@ Lineage::Lineage(Sqlite& database, std::int64_t last) {
   };
   for_each_row("resumes", "SELECT attempt, step, epoch FROM resumes",
                [](Member& member, const Statement& row) { member.resume = {row.integer(1), row.integer(2)}; });
+  for_each_row(
+      "checkpoint_names", "SELECT attempt, named_by FROM checkpoint_names",
+      [](Member& member, const Statement& row) { member.checkpoint_names = from_name<CheckpointNames>(row.bytes(1)); });
   for_each_row("descents", "SELECT attempt, nodes, has_epochs, starts_over, step, epoch, first_epoch FROM descents",
                [&](Member& member, const Statement& row) {
                  member.of_version_1 = false;
@@ -148,7 +146,7 @@ HiddenSteps Lineage::hidden_steps(Sqlite& database, const StoredSeries& series) 
     NumberSet steps = logged_again & numbers_from(-1, range.second);
     if (last_shown < INT64_MAX) steps += numbers_from(last_shown + 1);
     if (own && train_step < INT64_MAX) {
-      for (const auto& [rank, step] : last_steps_by_rank(database, series.id, attempt, train_step)) {
+      for (const auto& [rank, step] : lower_split_steps(database, attempt, series.split, train_step)) {
         hidden.hide({attempt, rank}, steps + numbers_from(step + 1));
       }
     }

@@ -25,6 +25,7 @@ class Lineage {
     std::optional<Position> resume;  // with the epochs that were done
     std::optional<Descent> descent;  // none if it has not trained
     bool has_epochs = false;         // `train` had them in this attempt, or in one that went on from it
+    std::optional<CheckpointNames> checkpoint_names;
     std::int64_t nodes = 1;
     std::int64_t last_shown_step = INT64_MAX;  // -1 for none
 

@@ -73,7 +73,12 @@ std::int64_t PointWriter::series(const std::string& split, const std::string& me
 }
 
 void PointWriter::write_description() {
-  const auto& [meanings, resume, descent, has_epochs] = description_;
+  const auto& [meanings, resume, descent, has_epochs, names] = description_;
+  if (names) {
+    database_.prepare("INSERT OR REPLACE INTO checkpoint_names (named_by, attempt) VALUES (?, ?)")
+        .with(name_of(*names), attempt_)
+        .step();
+  }
   if (resume) {
     database_.prepare("REPLACE INTO resumes VALUES (?, ?, ?)")
         .with(attempt_, resume->position.step, resume->epochs_done)
@@ -171,7 +176,11 @@ void PointWriter::write_epochs() {
     const std::int64_t number = pack_epoch(epoch.epoch, epoch.basis);
     insert_end.with(attempt_, epoch.split, number, epoch.step, epoch.split_step).step();
     const std::string record = keep ? encode_keep_record(*keep) : "";
-    insert_details.with(database_.last_row(), epoch.closes_epoch ? 1 : 0, keep ? &record : nullptr).step();
+    const std::int64_t end = database_.last_row();
+    insert_details.with(end, epoch.closes_epoch ? 1 : 0, keep ? &record : nullptr).step();
+    for (const auto& [rank, step] : epoch.lower_split_steps) {
+      database_.prepare("INSERT INTO end_ranks VALUES (?, ?, ?)").with(end, rank, step).step();
+    }
     for (const auto& [metric, value] : epoch.values) {
       const auto reason = epoch.incomplete.find(metric);
       const std::string* incomplete = reason == epoch.incomplete.end() ? nullptr : &reason->second;

@@ -25,6 +25,7 @@ class PointWriter {
   void describe(Meanings meanings) { description_.meanings = std::move(meanings); }
   void note_resume(const StartingPoint& point) { description_.resume = point; }
   void note_descent(const Descent& descent) { description_.descent = description_.descent.value_or(descent); }
+  void note_names(CheckpointNames names) { description_.names = names; }
   void note_epochs() { description_.has_epochs = true; }
 
   void add(const StepValues& step);
@@ -41,6 +42,7 @@ class PointWriter {
     std::optional<StartingPoint> resume;
     std::optional<Descent> descent;
     bool has_epochs = false;
+    std::optional<CheckpointNames> names;
   };
 
   struct Chunk {

@@ -38,9 +38,15 @@ CREATE TABLE own_steps (series INTEGER NOT NULL, attempt INTEGER NOT NULL, PRIMA
 CREATE TABLE end_details (id INTEGER PRIMARY KEY, closes_epoch INTEGER NOT NULL, keep TEXT);
 )sql";
 
+constexpr const char* to_version_3 = R"sql(
+CREATE TABLE checkpoint_names (attempt INTEGER PRIMARY KEY, named_by TEXT NOT NULL);
+CREATE TABLE end_ranks (
+  id INTEGER NOT NULL, rank INTEGER NOT NULL, split_step INTEGER NOT NULL, PRIMARY KEY (id, rank)) WITHOUT ROWID;
+)sql";
+
 // The Nth takes a database from version N - 1 to N. A released one never changes. Only a writer applies them, so a
 // reader must also understand every earlier version as it stands.
-constexpr std::array migrations{to_version_1, to_version_2};
+constexpr std::array migrations{to_version_1, to_version_2, to_version_3};
 static_assert(migrations.size() == database_version);
 
 constexpr std::int64_t basis_count = 4;

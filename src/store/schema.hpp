@@ -10,7 +10,7 @@
 
 namespace sw {
 
-inline constexpr int database_version = 2;
+inline constexpr int database_version = 3;
 inline constexpr const char* database_file = "metrics.db";
 
 /// One step's value, as it stands in a chunk: little-endian, with no padding.

@@ -82,7 +82,9 @@ void TensorBoard::add(const StepValues& step) {
 }
 
 void TensorBoard::add(const EpochValues& epoch) {
-  write(epoch);
+  // In a run that has trained, where it stands is known only when training goes on, or the attempt ends.
+  const bool waits = !descent_ && epoch.basis == Basis::untrained_step && history_.last_step();
+  if (!waits) write(epoch);
   if (descent_) return;
   if (before_training_.size() < most_held && epoch.basis >= Basis::untrained) before_training_.emplace_back(epoch);
   const auto earlier = history_.ends(epoch.split);
@@ -126,7 +128,8 @@ void TensorBoard::descend(const Descent& descent) {
 
   // The restart has taken the baseline with it.
   const auto write_if_forgotten = [&](auto& held, const std::string& split) {
-    const bool forgotten = held.step >= first_hidden.at(split);
+    const bool waited = split == train_split && held.basis == Basis::untrained_step && history_.last_step();
+    const bool forgotten = waited || held.step >= first_hidden.at(split);
     if (held.basis == Basis::untrained_step) held.step = descent.from.position.step;
     if (forgotten || held.step >= first_hidden.at(split)) write(held);
   };
@@ -162,6 +165,10 @@ Checked<void> TensorBoard::write_again(const std::string& split, std::int64_t fr
 
 Checked<void> TensorBoard::conclude() {
   if (descent_) return {};
+  for (const auto& held : std::exchange(before_training_, {})) {
+    const auto* epoch = std::get_if<EpochValues>(&held);
+    if (epoch != nullptr && epoch->basis == Basis::untrained_step && history_.last_step()) write(*epoch);
+  }
   for (auto& [split, axis] : axes_) {
     const std::int64_t from_step = std::exchange(axis.lowest_step, INT64_MAX);
     if (from_step == INT64_MAX) continue;

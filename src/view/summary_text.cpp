@@ -43,7 +43,9 @@ std::string cell(const Json& series, const char* landmark) {
   if (value.is_null()) shown = "-";
   if (value.is_structured()) shown = value.is_array() ? "[...]" : "{...}";
   std::string place = fmt::format("{} {}", scope, dump(point.at(scope)));
-  if (scope == "epoch" && (point.at("step") > 0 || point.at("epoch") == 0)) place += ", step " + dump(point.at("step"));
+  const bool has_train_steps = std::ranges::any_of(
+      landmarks, [&](const char* one) { return series.at(one).is_object() && series[one].at("step") > 0; });
+  if (scope == "epoch" && (has_train_steps || point.at("epoch") == 0)) place += ", step " + dump(point.at("step"));
   const auto of_later_rank = [&](const char* one) {
     return series.at(one).is_object() && series[one].value("rank", 0) > 0;
   };

@@ -57,6 +57,7 @@ Keep decode_keep(const Field& field) {
   Keep rule{decode_goal(fields, fields["metric"])};
   rule.last = fields["last"].integer(0, INT32_MAX).value_or(rule.last);
   rule.best = fields["best"].integer(0, INT32_MAX);
+  rule.names = fields["names"].choice<CheckpointNames>();
   fields.refuse_unknown();
   return rule;
 }

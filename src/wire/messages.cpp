@@ -64,7 +64,14 @@ Job decode_job(const Field& field) {
   return job;
 }
 
-Resume decode_resume(Fields& fields) { return {fields["step"].integer(0), fields["epoch"].integer(0)}; }
+/// A loop that counts from 0 has -1 as its last at the start.
+Resume decode_resume(Fields& fields) {
+  const auto last = [&](std::string_view key) {
+    const auto number = fields[key].integer(-1);
+    return number == -1 ? std::nullopt : number;
+  };
+  return {last("step"), last("epoch")};
+}
 
 Message decode_hello(Fields& fields) {
   message::Hello hello;
@@ -145,7 +152,7 @@ Message decode_end_split(Fields& fields) {
   }
   if (ranks && distinct.empty()) ranks.must_be("at least one rank");
   end.ranks.assign(distinct.begin(), distinct.end());
-  end.names_by_epoch = fields["names_by_epoch"].boolean();
+
   return end;
 }
 
@@ -191,6 +198,10 @@ Message decode_incomplete(Fields& fields) {
   return message::Incomplete{fields["split"].required().split().value_or(""), fields["name"].name(),
                              prose(fields["reason"].required()).value_or(""),
                              fields["approximate"].boolean().value_or(false)};
+}
+
+Message decode_names_checkpoints(Fields& fields) {
+  return message::NamesCheckpoints{fields["by"].required().choice<CheckpointNames>().value_or(CheckpointNames::step)};
 }
 
 Message decode_configure(Fields& fields) {
@@ -244,6 +255,7 @@ constexpr auto decoders = std::to_array<Decoder>({
     {"_dropped", decode_dropped},
     {"_incomplete", decode_incomplete},
     {"_configure", decode_configure},
+    {"_names_checkpoints", decode_names_checkpoints},
     {"_uses_gpu", decode_uses_gpu},
     {"_guard", decode_guarded},
     {"_remains", decode_empty<message::HandsOver>},

@@ -43,8 +43,7 @@ struct StartSplit {
 struct EndSplit {
   std::string split;
   std::optional<std::int64_t> step;
-  std::vector<int> ranks;              // sorted; empty for all
-  std::optional<bool> names_by_epoch;  // what the loop has shown of how it names its checkpoints
+  std::vector<int> ranks;  // sorted; empty for all
 };
 
 /// The position of a rank that has said `hello` and not yet trained.
@@ -111,6 +110,11 @@ struct Incomplete {
   bool approximate = false;
 };
 
+/// From the official clients only: what the loop has shown of how it names its checkpoints.
+struct NamesCheckpoints {
+  CheckpointNames by = CheckpointNames::step;
+};
+
 /// From the official clients only: the configuration file of the runs that this connection starts.
 struct Configure {
   std::string path;
@@ -144,7 +148,7 @@ using Message = std::variant<message::Hello, message::StartSplit, Batch, message
                              message::End, message::Flush, message::Detach, message::SyncStop, message::StopRun,
                              message::GetReport, message::Relay, message::Carry, message::Dropped, message::UsesGpu,
                              message::Guarded, message::HandsOver, message::GpuBusy, message::Lane,
-                             message::SetPosition, message::Incomplete, message::Configure>;
+                             message::SetPosition, message::Incomplete, message::Configure, message::NamesCheckpoints>;
 
 template <class... Kinds>
 bool is_one_of(const Message& message) {

@@ -43,11 +43,13 @@ def a_plain_loop(name):
         for count in (9, 11, 1):
             data = TensorDataset(*scored(count))
             for split in (run.train, run.valid):
-                for logits, target in split.batches(DataLoader(data, 4, sampler=DistributedSampler(data))):
+                loader = DataLoader(data, 4, sampler=DistributedSampler(data))
+                split.start(loader)
+                for logits, target in loader:
                     split.log(loss=functional.cross_entropy(logits, target), logits=logits, target=target)
                 values, wanted = split.end(), by_hand(*data.tensors)
-                assert list(values.incomplete) == ["loss"] * (split is run.train and count == 11), values
-                for key in wanted.keys() - values.incomplete:
+                assert values.complete, values
+                for key in wanted:
                     check(values[key], wanted[key])
     torch.distributed.barrier()
 

@@ -130,3 +130,30 @@ def test_the_page_leaves_out_what_a_new_attempt_hides(work, trained):
     curves = {(curve["split"], curve["scope"]): curve["points"] for curve in charts[0]["curves"]}
     assert curves["valid", "epoch"] == [[2, 4, 1], [4, 5, 2]]
     assert [step for step, *_ in curves["train", "step"]] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_stray_number_is_not_taken_for_training_from_the_beginning(goes_on):
+    with stepwatch.init("r") as run:
+        for step in range(1, 7):
+            run.train.log(loss=1.0, step=step)
+    with stepwatch.init("r") as run:
+        run.log(parameters=124)
+        for step in (5, 6, 7) if goes_on else ():
+            run.train.log(loss=2.0, step=step)
+        validate(run, 0.5)
+    assert list(steps().values()) == ([1, 1, 1, 1, 2, 2, 2] if goes_on else [1] * 6)
+
+
+def test_a_loop_that_counts_from_zero_and_validates_first_resumes_at_its_checkpoint():
+    def loop(first, last, offset):
+        with stepwatch.init("r") as run:
+            for step in range(first, last):
+                if step % 4 == 0:
+                    validate(run, step + offset, step=step)
+                run.train.log(loss=step + offset, step=step)
+
+    loop(0, 7, 0)
+    loop(4, 9, 0.5)
+    assert steps() == {step: step + 0.5 * (step >= 4) for step in range(9)}
+    assert [(step, value) for step, _, value in ends()] == [(0, 0), (4, 4.5), (8, 8.5)]

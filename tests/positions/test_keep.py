@@ -106,3 +106,32 @@ def test_a_direction_is_taken_from_a_name_only_beyond_doubt(name, best):
             run.valid.log({name: value})
             values = run.valid.end()
     assert values.best_step == best
+
+
+def test_a_late_end_makes_no_checkpoint_obsolete_and_does_not_stop_the_run():
+    rules = {"keep": {"metric": "loss"}, "early_stopping": {"metric": "loss", "patience": 1}}
+    with stepwatch.init("r", **rules) as run:
+        epochs(run, [3, 2, 1])
+        late = validate(run, 9, step=3)
+        assert (late.should_save, late.obsolete_steps, late.best_step, late.should_stop) == (False, [], 6, False)
+
+
+def test_a_resumed_attempt_knows_from_its_first_end_that_files_go_by_epoch():
+    with stepwatch.init("r", keep={"metric": "loss"}) as run:
+        run.train.start(epoch=1)
+        train(run)
+        assert validate(run, 0.25).obsolete_epochs == []
+        train(run)
+    with stepwatch.init("r", keep={"metric": "loss"}, resume={"step": 4, "epoch": 0}) as run:
+        values = validate(run, 0.5)
+        assert (values.epoch, values.best_epoch, values.should_save) == (1, 1, False)
+
+
+@pytest.mark.parametrize(("names", "should_save"), [("epoch", False), ("step", True)])
+def test_names_says_whether_a_worse_end_of_the_same_epoch_is_saved(names, should_save):
+    with stepwatch.init("r", keep={"metric": "loss", "names": names}) as run:
+        run.train.start(epoch=1)
+        for loss in (0.25, 0.5):
+            train(run)
+            values = validate(run, loss)
+        assert values.should_save == should_save

@@ -122,3 +122,13 @@ def test_the_summary_of_one_epoch_has_its_value_and_its_steps(work):
     rows = [" ".join(line.split()) for line in work.stepwatch("summary", "runs/r").stdout.splitlines()]
     assert rows[2].startswith("train/accuracy 0.5 (epoch 1, step 2)")
     assert rows[3].startswith("train/accuracy by step 1 (step 2)")
+
+
+def test_numbers_logged_only_after_an_epochs_end_belong_to_that_epoch():
+    with stepwatch.init("r") as run:
+        for epoch in (1, 2, 3):
+            train(run, loss=epoch)
+            run.train.end()
+            run.log(seconds=10 * epoch)
+    assert [end[1:] for end in ends("train/seconds")] == [(1, 10), (2, 20), (3, 30)]
+    assert [end[1:] for end in ends("train/loss")] == [(1, 1), (2, 2), (3, 3)]

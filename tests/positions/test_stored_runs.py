@@ -1,10 +1,12 @@
-"""Runs as each release has stored them. `points.jsonl` is what that release exported."""
+"""Runs as each version of the format has stored them. `points.jsonl` is what the code of that time exported."""
 
 import json
 import os
 import shutil
 import sqlite3
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 import stepwatch
@@ -31,29 +33,27 @@ def test_it_shows_the_same_points_before_and_after_its_migration(work, sidecar, 
     attempt = stepwatch.read(folder).report["attempt"]
     client = sidecar.hello()
     client.ok("end")
-    assert (client.greeting["attempt"], work.points(), version(folder)) == (attempt + 1, points, 2)
+    assert (client.greeting["attempt"], work.points(), version(folder)) == (attempt + 1, points, 3)
     assert stepwatch.read(folder, attempt).report["attempt"] == attempt
 
 
 @pytest.mark.parametrize("name", STORED)
-def test_it_opens_where_it_cannot_be_written(work, name):
-    folder, points = copy(work, name)
-    shutil.copy(STEPWATCH, folder)
-    (folder / "metrics.db").chmod(0o444)
-    folder.chmod(0o555)
-    before = (folder / "metrics.db").read_bytes()
-    # Root can write anything. Another user gets to the folder through a descriptor, since those above it are private.
-    descriptor = os.open(folder, os.O_RDONLY)
-    options = {"user": 65534 if os.geteuid() == 0 else None, "pass_fds": [descriptor], "text": True}
-    path = f"/proc/self/fd/{descriptor}"
-    for parent in folder.parents[:4] if os.geteuid() == 0 else ():
-        parent.chmod(parent.stat().st_mode | 0o011)
-    exported = subprocess.check_output([f"{path}/stepwatch", "export", path, "--format", "jsonl"], **options)
-    assert [json.loads(line) for line in exported.splitlines()] == points
-    for arguments in (["summary"], ["report", "--html", "-"]):
-        assert "cannot be read" not in subprocess.check_output([f"{path}/stepwatch", *arguments, path], **options)
-    os.close(descriptor)
-    assert (folder / "metrics.db").read_bytes() == before
+def test_it_opens_where_it_cannot_be_written(name):
+    """Root can write anything, so another user reads it then."""
+    stored = ROOT / "tests/data" / name
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = shutil.copytree(stored, Path(temporary), dirs_exist_ok=True)
+        program = shutil.copy(STEPWATCH, folder)
+        (folder / "metrics.db").chmod(0o444)
+        folder.chmod(0o555)
+
+        def output(*arguments):
+            user = 65534 if os.geteuid() == 0 else None
+            return subprocess.check_output([program, *arguments, folder], user=user, text=True)
+
+        assert output("export", "--format", "jsonl") == (stored / "points.jsonl").read_text()
+        assert "cannot be read" not in output("summary") + output("report", "--html", "-")
+        assert (folder / "metrics.db").read_bytes() == (stored / "metrics.db").read_bytes()
 
 
 def test_the_reports_and_the_summary_of_format_1(work):
@@ -63,7 +63,7 @@ def test_the_reports_and_the_summary_of_format_1(work):
     assert "out of bounds" in work.stepwatch("report", ROOT / "tests/data/run-format-1").stdout
 
 
-@pytest.mark.parametrize("name", ["resumed-run-format-1", "resumed-run-format-2"])
+@pytest.mark.parametrize("name", [name for name in STORED if name.startswith("resumed")])
 def test_it_can_be_resumed(work, name):
     """Epochs of three steps, with the losses 0.75, 0.25, 0.5, 0.625, 0.4375 and 0.375 after a baseline of 9."""
     copy(work, name)

@@ -18,7 +18,7 @@ def test_the_mark_is_in_every_place(work):
             run.train.end()
             run.valid.start(items=3)
             values = validate(run, *losses)
-    reason = "start gave 3 items, and rank 0 logged 1"
+    reason = "start gave 3 items, and rank 0 logged 1 batch; items is the number of rows or of batches"
     stored = stepwatch.read("runs/r")
     shown = stored.epochs("valid/loss")
     assert (values.complete, values.incomplete, work.report()["incomplete"]) == (
@@ -128,6 +128,7 @@ def test_what_a_forked_child_logs_is_marked(work):
         ("raise SystemExit('no data')", 1, "failed", None),
         ("try: 1 / 0\nfinally: run.finish()", 1, "failed", None),
         ("try: 1 / 0\nexcept ZeroDivisionError: pass", 0, "finished", 1),
+        ("import signal as s\ns.signal(15, lambda *_: run.finish())\ns.raise_signal(15)", 0, "stopped", None),
     ],
 )
 def test_a_run_without_a_block_ends_as_its_process_does(work, leave, code, status, loss):
@@ -211,3 +212,11 @@ def test_ranking_is_exact_by_default_and_marked_past_a_stated_size():
                 assert list(values.incomplete) == ["auroc"]
                 assert values.incomplete["auroc"].startswith("approximate: ")
         assert values.should_stop  # so the approximate value was the one to beat
+
+
+def test_start_does_not_drop_an_epoch_that_the_next_batch_ends():
+    with stepwatch.init("r") as run:
+        for epoch in (1, 2, 3):
+            run.train.start(items=2)
+            train(run, loss=epoch, epoch=epoch)
+    assert ends("train/loss") == [(2, 1, 1), (4, 2, 2), (6, 3, 3)]

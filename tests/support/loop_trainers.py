@@ -70,12 +70,14 @@ class PythonTrainer:
 class SocketTrainer:
     def __init__(self, name, call, files_by, sidecar):
         self.name, self.sidecar, self.clients = name, sidecar, {}
-        self.names_by_epoch = files_by == "epoch" or None
+        settings = call.settings
+        if files_by == "epoch" and "keep" in settings:
+            settings = settings | {"keep": settings["keep"] | {"names": "epoch"}}
         greetings = []
         for rank in range(call.ranks):
             client = self.clients[rank] = sidecar.connect()
             sidecar.work.sockets.remove(client)
-            reply = client.ask("hello", run=name, rank=rank, world_size=call.ranks, resume=call.resume, **call.settings)
+            reply = client.ask("hello", run=name, rank=rank, world_size=call.ranks, resume=call.resume, **settings)
             if reply["type"] == "refused":
                 self.close()
                 raise Refused(reply["message"])
@@ -111,7 +113,7 @@ class SocketTrainer:
         return [
             {"values": defined(reply["values"])}
             | {name: reply.get(name) for name in (*ANSWERS, "obsolete_steps", "obsolete_epochs")}
-            for reply in self.ask_all("end_split", split=call.split, step=call.step, names_by_epoch=self.names_by_epoch)
+            for reply in self.ask_all("end_split", split=call.split, step=call.step)
         ]
 
     def lose_rank(self, call):
