@@ -45,6 +45,11 @@ struct Descent {
   bool starts_over = false;
   std::int64_t first_epoch = 1;  // of its first train batch
 
+  /// The train epoch of an end that came before `train` had epochs.
+  [[nodiscard]] std::int64_t early_epoch_at(std::int64_t step) const {
+    return !starts_over && step <= from.position.step ? from.position.epoch : first_epoch;
+  }
+
   bool operator==(const Descent&) const = default;
 };
 

@@ -131,8 +131,9 @@ void Shelf::leave_behind(const StartingPoint& point) {
   std::erase_if(held_, [&](const EpochScore& score) { return !History::leads_to(score.at, point); });
 }
 
-void Shelf::settle_epochs(std::int64_t epoch) {
-  for (EpochScore& score : held_) score.settled_epoch = score.settled_epoch.value_or(epoch);
+void Shelf::settle_epochs(const Descent& descent) {
+  for (EpochScore& score : held_)
+    score.settled_epoch = score.settled_epoch.value_or(descent.early_epoch_at(score.at.step));
 }
 
 }  // namespace sw

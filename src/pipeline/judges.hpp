@@ -42,7 +42,7 @@ class Shelf {
   void leave_behind(const StartingPoint& point);
 
   /// The ends that only counted lay in this epoch of `train`.
-  void settle_epochs(std::int64_t epoch);
+  void settle_epochs(const Descent& descent);
 
   [[nodiscard]] std::optional<Position> best() const;
 

@@ -85,7 +85,7 @@ class Verdicts final : public Processor {
   }
 
   void note_epochs() {
-    if (descent_ && !std::exchange(has_epochs_, true) && shelf_) shelf_->settle_epochs(descent_->first_epoch);
+    if (descent_ && !std::exchange(has_epochs_, true) && shelf_) shelf_->settle_epochs(*descent_);
   }
 
   void resume(Event& event, const StartingPoint& point) {
@@ -129,7 +129,7 @@ class Verdicts final : public Processor {
     with_scores(event, goal, [&](const auto& score_at) {
       for (const StoredEnd& end : run_.history->ends(goal.split)) {
         const auto score = end.closes_epoch && History::leads_to(end.at, point) ? score_at(end) : std::nullopt;
-        if (!score) continue;
+        if (!score || end.late) continue;
         patience_->take(*score);
         if (point.trained && score->value && (score->complete || score->approximate)) judged_at_ = end.at.step;
       }

@@ -1,5 +1,8 @@
 // Where a rank's ends stand, when a split is ended for a loop that does not end it, and what the position says against
 // its values.
+#include <algorithm>
+#include <ranges>
+
 #include "core/split.hpp"
 #include "server/counters.hpp"
 
@@ -10,13 +13,26 @@ std::string resumed_inside(std::int64_t step) {
   return fmt::format("the epoch was resumed after step {}, and lacks its batches up to there", step);
 }
 
-/// The fewest steps of its own that a split has had in one of its stored epochs.
+/// The fewest steps of its own that a split has had in one of its stored epochs, on any rank.
 std::int64_t shortest_epoch(std::span<const StoredEnd> ends) {
+  constexpr std::int64_t longest_rank = -1;
+  const auto step_of = [](const StoredEnd& end, std::int64_t rank) {
+    const auto lower = end.lower_split_steps.find(rank);
+    return lower == end.lower_split_steps.end() ? end.split_step : lower->second;
+  };
   std::optional<std::int64_t> shortest;
-  std::int64_t before = 0;
+  const StoredEnd none;
+  const StoredEnd* before = &none;
   for (const StoredEnd& end : ends) {
-    const std::int64_t steps = end.split_step - std::exchange(before, end.split_step);
-    if (end.closes_epoch && steps > 0) shortest = std::min(steps, shortest.value_or(steps));
+    const auto measure = [&](std::int64_t rank) {
+      // In a new attempt, every rank counts on from the highest step.
+      const std::int64_t steps =
+          step_of(end, rank) - step_of(*before, end.attempt == before->attempt ? rank : longest_rank);
+      if (end.closes_epoch && steps > 0) shortest = std::min(steps, shortest.value_or(steps));
+    };
+    measure(longest_rank);
+    std::ranges::for_each(std::views::keys(end.lower_split_steps), measure);
+    before = &end;
   }
   return shortest.value_or(0);
 }

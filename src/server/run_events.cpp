@@ -116,8 +116,11 @@ void Run::save_report(Event& event) {
     return std::ranges::all_of(
         report.ranks, [](const RankReport& rank) { return has_ended(rank.state) || rank.state == RankState::remote; });
   };
+  const auto none_is_open = [](Report& report) {
+    return std::ranges::none_of(report.ranks, is_open, &RankReport::state);
+  };
+  if (!left_open_ && ledger_.with(none_is_open)) dashboards_.conclude();
   if (left_open_ || rescuer_.busy() || nodes_.linked() || !ledger_.with(all_ended)) return;
-  dashboards_.conclude();
   attempt_.lock.release();
   ended_ = true;
 }

@@ -21,7 +21,9 @@ struct StoredEnd {
   bool closes_epoch = true;
   bool counted = false;   // its epoch only counts the split's ends
   bool baseline = false;  // it came before the first train batch, at a position that was not known then
+  bool late = false;      // the run had already trained or validated past its step
   std::optional<KeepRecord> keep;
+  std::map<std::int64_t, std::int64_t> lower_split_steps;  // by rank, where it is below `split_step`
 };
 
 /// It never changes, so any thread may read it.

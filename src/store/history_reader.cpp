@@ -52,6 +52,9 @@ class HistoryReader {
                                         has_table(database_, "end_details")
                                             ? "closes_epoch, keep FROM split_ends LEFT JOIN end_details USING (id)"
                                             : "NULL, NULL FROM split_ends");
+    std::optional<Statement> of_ranks;
+    if (has_table(database_, "end_ranks"))
+      of_ranks.emplace(database_.prepare("SELECT rank, split_step FROM end_ranks WHERE id = ?"));
     for (Statement rows = database_.prepare(sql.c_str()); rows.step();) {
       const auto member = lineage_.members().find(rows.integer(1));
       if (member == lineage_.members().end()) continue;
@@ -68,6 +71,22 @@ class HistoryReader {
           .baseline = basis >= Basis::untrained && member->second.descent,
       });
       if (!rows.is_null(7)) end.keep = decode_keep_record(rows.bytes(7));
+      if (!of_ranks) continue;
+      for (of_ranks->with(end.id); of_ranks->step();)
+        end.lower_split_steps[of_ranks->integer(0)] = of_ranks->integer(1);
+    }
+  }
+
+  void find_late_ends(std::vector<StoredEnd>& ends, const std::optional<Descent>& descent) const {
+    std::map<std::string, Position> furthest;  // by split, since the attempt began to train
+    for (StoredEnd& end : ends) {
+      if (!descent || (!descent->starts_over && end.at.step <= descent->from.position.step)) {
+        end.late = end.at.step < history_.last_step_;
+        continue;
+      }
+      Position& at = furthest[end.split];
+      end.late = end.at.step < at.step && end.at.epoch <= at.epoch;
+      if (!end.late) at = end.at;
     }
   }
 
@@ -99,6 +118,7 @@ class HistoryReader {
   void add(std::int64_t attempt, const Lineage::Member& member) {
     const auto descent = member.of_version_1 ? infer_for_version_1(attempt, member) : member.descent;
     History::Stretch stretch{.ends = std::move(ends_[attempt])};
+    if (!member.of_version_1) find_late_ends(stretch.ends, descent);
     if (descent) {
       stretch.goes_on_from = {descent->from.position, descent->from.position.epoch, false, true};
       if (descent->starts_over) history_ = {};
@@ -133,6 +153,7 @@ class HistoryReader {
     if (goes_on && (!ends.back().closes_epoch || ends.back().at.step == from)) ends.pop_back();
     // It has begun the next epoch, so one whose end was never stored is over.
     const Position over{from, descent.first_epoch - 1};
+    if (member.has_epochs && !ends.empty() && ends.back().at == over) ends.back().closes_epoch = true;
     if (had_trained && member.has_epochs && over.epoch > (ends.empty() ? 0 : ends.back().at.epoch)) {
       ends.push_back(
           {.attempt = attempt, .split = std::string(train_split), .at = over, .as_told = over, .split_step = from});
@@ -148,7 +169,7 @@ class HistoryReader {
         place != ends.begin() && std::prev(place)->attempt != end.attempt && std::prev(place)->at == end.at;
     if (!again) {
       ends.insert(place, end);
-    } else if (end.closes_epoch) {
+    } else if (end.closes_epoch && !(end.late && std::prev(place)->closes_epoch)) {
       *std::prev(place) = end;
     }
   }

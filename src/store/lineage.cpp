@@ -77,7 +77,10 @@ Position Lineage::place(std::int64_t attempt, std::int64_t step, std::int64_t pa
   const auto found = basis == Basis::known ? members_.end() : members_.find(attempt);
   if (found == members_.end()) return {step, epoch};
   const auto& [descent, has_epochs] = std::tie(found->second.descent, found->second.has_epochs);
-  if (basis == Basis::counted_epoch) return {step, !has_epochs ? epoch : descent ? descent->first_epoch : 1};
+  if (basis == Basis::counted_epoch) {
+    if (!has_epochs || !descent) return {step, has_epochs ? 1 : epoch};
+    return {step, descent->early_epoch_at(step)};
+  }
   if (!descent) return {step, epoch};
   return {basis == Basis::untrained_step ? descent->from.position.step : step, descent->from.position.epoch};
 }

@@ -32,7 +32,12 @@ ChartCurve step_curve(const std::string& split, const Trace& trace, Window windo
 ChartCurve epoch_curve(const std::string& split, const Trace& trace, bool by_step, std::size_t most_buckets) {
   std::vector<CurvePoint> points = trace.epochs;
   for (CurvePoint& point : points) point.step = by_step ? point.step : point.epoch;
-  return thin(split, Scope::epoch, points, most_buckets);
+  ChartCurve curve = thin(split, Scope::epoch, points, most_buckets);
+  if (curve.thinned || points.size() > 2 * most_buckets) return curve;
+  // Several ends may stand at one step, and the one that is whole need be neither the lowest nor the highest.
+  std::ranges::stable_sort(points, {}, &CurvePoint::step);
+  curve.points = std::move(points);
+  return curve;
 }
 
 /// The ends of a run in which nothing trains may have train steps all the same, which its trainer gave them.

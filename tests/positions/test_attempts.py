@@ -157,3 +157,24 @@ def test_a_loop_that_counts_from_zero_and_validates_first_resumes_at_its_checkpo
     loop(4, 9, 0.5)
     assert steps() == {step: step + 0.5 * (step >= 4) for step in range(9)}
     assert [(step, value) for step, _, value in ends()] == [(0, 0), (4, 4.5), (8, 8.5)]
+
+
+def test_a_checkpoint_of_the_first_epoch_that_is_validated_again_stays_in_that_epoch():
+    with contextlib.suppress(KeyboardInterrupt), stepwatch.init("r") as run:
+        train(run)
+        validate(run, 5)
+        raise KeyboardInterrupt
+    with stepwatch.init("r", resume={"step": 2, "epoch": 1}) as run:
+        validate(run, 4)
+        epochs(run, [3])
+    assert ends() == [(2, 1, 4), (4, 2, 3)]
+
+
+def test_a_side_evaluation_of_an_earlier_checkpoint_does_not_count_for_early_stopping():
+    rule = {"early_stopping": {"metric": "loss", "patience": 1}}
+    with stepwatch.init("r", **rule) as run:
+        epochs(run, [4, 3])
+    with stepwatch.init("r", resume={"step": 1}, **rule) as run:
+        validate(run, 0.5)
+    with stepwatch.init("r", resume={"step": 4}, **rule) as run:
+        assert [values.should_stop for values in epochs(run, [2, 2])] == [False, True]

@@ -220,3 +220,18 @@ def test_start_does_not_drop_an_epoch_that_the_next_batch_ends():
             run.train.start(items=2)
             train(run, loss=epoch, epoch=epoch)
     assert ends("train/loss") == [(2, 1, 1), (4, 2, 2), (6, 3, 3)]
+
+
+def test_after_a_resume_a_rank_with_a_smaller_share_is_not_taken_to_have_left_early(sidecar):
+    for resume in (None, {"epoch": 1}):
+        ranks = [sidecar.hello(rank=rank, world_size=2, resume=resume) for rank in range(2)]
+        for client in ranks:
+            client.batch(scalars={"loss": 1})
+        for client, request in [(client, client.request("end_split", split="train")) for client in ranks]:
+            client.reply_to(request)
+        for client, share in zip(ranks, (3, 2), strict=True):
+            for _ in range(share):
+                client.send("batch", split="valid", scalars={"loss": 2})
+        for client in ranks:
+            client.ok("end")
+    assert ends() == [(1, 1, 2), (2, 2, 2)]

@@ -47,6 +47,8 @@ class CheckpointFiles:
         model = self.model
         number, obsolete = answer[self.named_by], set(answer[f"obsolete_{self.named_by}s"])
         before = self.in_line()
+        if not model.has_trained:
+            end.train_loss = next((old.train_loss for old in before.values() if old.step == end.step), end.train_loss)
         is_new = model.has_trained or not model.ever_trained()
         is_new |= end.step >= model.last_train_step()
         if end.split != "valid" or not is_new or model.is_baseline(end):
@@ -97,6 +99,8 @@ class CheckpointFiles:
         rule = self.model.settings["keep"]
         old = next((one for one in before.values() if one.step == end.step), None)
         ends = [one for one in before.values() if one is not old] + [self.counted(end, old)]
+        if not self.is_finite(end) and not answer["should_save"] and answer["epoch"] in before and not old:
+            ends.pop()  # it must not overwrite the last finite one
         after = before | ({answer["epoch"]: end} if answer["should_save"] else {})
         after = {number: one for number, one in after.items() if number not in obsolete}
         self.check_best(ends, answer)

@@ -70,6 +70,9 @@ class LoopDriver:
         answer, *others = self.trainer.end(call)
         self.script[-1] += f"  # {describe(answer, self.generator.files_by)}"
         assert all(repr(other) == repr(answer) for other in others), f"the ranks' answers differ\n  {others}"
+        if end.may_be_marked and not answer["complete"] and answer["incomplete"].keys() >= end.samples.keys():
+            end.causes["*"] = "a doubt"
+        end.may_be_marked = False
         values = [(name, model.value_of(end, name)) for name in end.samples]
         loop_views.compare_rows("the values of the end", answer["values"].items(), values)
         wanted = {"step": end.step, "epoch": model.epoch_of(end), "complete": not end.causes}

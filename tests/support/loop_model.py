@@ -19,7 +19,7 @@ class Point(NamedTuple):
     step: int
     epoch: int | None  # None where the docs do not fix it
     rank: int | None
-    incomplete: bool
+    incomplete: bool | None  # None where either is right
     value: float
 
 
@@ -48,12 +48,14 @@ class Record:
     samples: dict = field(default_factory=lambda: defaultdict(list))
     sizes: dict = field(default_factory=lambda: defaultdict(Counter))  # by rank: each way to count its items
     stated_items: dict = field(default_factory=dict)
-    batches: Counter = field(default_factory=Counter)  # by train step
+    batches: Counter = field(default_factory=Counter)  # of all ranks, by train step
     is_past_a_train_end: bool = False
     may_be_replaced: bool = False  # a later attempt may give its step to another batch
     follows_resumed_epoch: bool = False  # `resume` gave the epoch before any end was counted
     is_cut_short: bool = False
     is_batch: bool = False  # its step is of the split's own count
+    may_be_marked: bool = False  # the run cannot know whether it is whole
+    is_scored_again: bool = False  # early stopping goes by the later end
     is_late: bool = False  # it scores a checkpoint that the run had already trained past
     causes: dict = field(default_factory=dict)  # why a value is incomplete, by name or under "*"
     undefined: set = field(default_factory=set)  # metrics that no batch fed, shown only for their mark
@@ -88,6 +90,7 @@ class Model:
     def __init__(self):
         self.attempt = 0
         self.records = []  # the line of attempts that is shown
+        self.all_ends = []  # also those that are hidden
         self.hidden_attempts = set()
         self.epoch_ends = {0: 0}  # the last step of each train epoch of that line
         self.has_epochs = False  # `train` was ended or given an epoch
@@ -106,7 +109,8 @@ class Model:
         self.attempt += 1
         self.settings = call.settings
         self.resumed = call.resume and self.position_of(call.resume)
-        self.has_trained = self.is_stopped = self.has_lost_rank = self.is_epoch_given = False
+        self.has_trained = self.is_stopped = self.is_epoch_given = False
+        self.lost_rank = None
         self.open = {}
         self.own_steps = Counter()  # by split and rank
         self.ended_splits = set()
@@ -116,9 +120,11 @@ class Model:
 
     def move_to(self, position):
         self.step, ended = position["step"], position["epoch"]
+        self.is_off_the_line = self.step > self.last_train_step()
         self.start_step, self.next_epoch = self.step, ended + 1
         counted = [end for end in self.ends() if end.split != "train" and end.step]
         counted = [end for end in counted if not end.follows_resumed_epoch and not end.is_cut_short]
+        self.resumed_epoch = ended
         self.is_count_left_out = bool(ended) and not counted
         is_inside = self.step > self.epoch_ends.get(ended, self.step)
         self.epoch = ended + is_inside
@@ -138,7 +144,8 @@ class Model:
         self.has_epochs = bool(self.is_epoch_given or (step and self.has_epochs))
         for record in list(self.records):
             is_later_epoch = (record.split, record.scope) == ("train", "epoch") and record.train_epoch > epoch
-            is_after = record.train_step > step or (record.train_step == step and is_later_epoch and has_batches)
+            is_reopened = record.train_step == step or record.causes
+            is_after = record.train_step > step or (is_later_epoch and has_batches and is_reopened)
             if record.attempt == self.attempt:
                 record.is_counted = False
                 record.step = record.step if record.is_batch else record.train_step
@@ -152,7 +159,11 @@ class Model:
             self.has_epochs |= self.has_trained or bool(self.resumed)
         else:
             self.situations["a validation is started again"] += bool(self.open_end(call.split).samples)
+            left = self.open[call.split]
             self.open[call.split] = Record(self.attempt, call.split, "epoch", stated_items=call.items)
+            for name, samples in left.samples.items():
+                if kept := [sample for sample in samples if sample.rank == self.lost_rank]:
+                    self.open[call.split].samples[name] = kept
 
     def open_end(self, split):
         return self.open.setdefault(split, Record(self.attempt, split, "epoch"))
@@ -161,7 +172,7 @@ class Model:
         split = call.split
         if split == "train":
             self.advance(call)
-        elif (left := self.open.get(split)) and left.is_past_a_train_end and not self.gives_steps[split]:
+        elif (left := self.open.get(split)) and self.is_over(left):
             self.situations["a validation is ended for the loop"] += 1
             self.store_end(split, is_asked=False)
         end = self.open_end(split)
@@ -190,6 +201,9 @@ class Model:
                 end.samples[name].append(sample)
             if not self.has_trained:
                 self.replace_earlier(point)
+
+    def is_over(self, left):
+        return left.is_past_a_train_end and len(left.batches) == 1 and not self.gives_steps[left.split]
 
     def advance(self, call):
         if not self.has_trained:
@@ -223,7 +237,7 @@ class Model:
                 for name in old.names() & new.names():
                     if new.is_whole(name) or not old.is_whole(name):
                         old.replaced.add(name)
-                        new.is_late &= old.is_late or not old.is_whole(name)
+                        old.is_scored_again |= not new.is_late
                         self.hidden_attempts.add(old.attempt)
                         self.situations["an end is replaced"] += old.scope == "epoch"
 
@@ -270,7 +284,11 @@ class Model:
             before = [other for other in earlier if other.step < end.step or self.has_trained]
             counts = [other.count for other in before if other.step and not other.is_cut_short]
             end.count = 1 + max(counts, default=0)
-            end.follows_resumed_epoch = self.is_count_left_out
+            end.follows_resumed_epoch = self.is_count_left_out and not self.has_trained
+            if self.is_count_left_out and self.has_trained and not counts:
+                end.count = self.resumed_epoch + 1
+            again = [other.count for other in earlier if other not in before and not other.is_cut_short]
+            end.count = again[-1] if again else end.count
         else:
             end.count = 1 + sum(other.attempt == self.attempt for other in earlier)
             end.is_counted = not self.is_epoch_given
@@ -278,42 +296,56 @@ class Model:
                 end.step = end.count - 1
         if split == "train" and end.train_epoch == self.epoch_resumed_inside:
             end.causes["*"] = "a resume inside the epoch"
-        if self.has_lost_rank:
+        if self.lost_rank is not None:
             end.causes["*"] = "a lost rank"
         if any(items not in end.sizes[rank].values() for rank, items in end.stated_items.items()):
             end.causes["*"] = "missing items"
         *stretches, last_stretch = end.batches.values() or [0]
         if split != "train" and stretches and (not is_asked or (len(stretches) < 3 and last_stretch > max(stretches))):
             end.causes["*"] = "pooled validations"
-        if (self.is_stopped or not is_asked) and self.is_shorter_than_before(end, earlier):
-            end.causes.setdefault("*", "fewer batches")
+        for record in self.open_batches(split) if stretches else []:
+            record.may_be_replaced = True
+        if (self.is_stopped or not is_asked) and not end.stated_items:
+            self.compare_length(end, is_asked)
+        is_first = not any(other.attempt == self.attempt for other in earlier)
+        end.may_be_marked |= split == "train" and is_first and self.is_off_the_line
+        self.all_ends.append(end)
         self.situations.update(f"incomplete by {cause}" for cause in set(end.causes.values()))
         self.records.append(end)
         self.replace_earlier(end)
         return end
 
-    def is_shorter_than_before(self, end, earlier):
-        """Than each whole end of this attempt, or than each of the line. A stored train epoch counts in steps."""
-        earlier = [other for other in earlier if other.samples and "*" not in other.causes]
-        own = [other for other in earlier if other.attempt == self.attempt]
-        if own and end.batches.total() < min(other.batches.total() for other in own):
-            return True
-        if not self.start_step:
-            return False
-        if end.split != "train":
-            return end.batches.total() < min((other.batches.total() for other in earlier), default=0)
-        last_steps = [last for epoch, last in sorted(self.epoch_ends.items()) if epoch < end.train_epoch]
-        return len(end.batches) < min((last - first for first, last in itertools.pairwise(last_steps)), default=0)
+    def compare_length(self, end, is_asked):
+        """Each rank is compared with its own ends in this attempt. Earlier attempts give only a rough measure."""
+
+        def is_shorter(other, rank):
+            return end.sizes[rank]["batches"] < other.sizes[rank]["batches"]
+
+        earlier = [other for other in self.all_ends if other.split == end.split and other.samples]
+        own = [other for other in earlier if other.attempt == self.attempt and "*" not in other.causes]
+        certain = [other for other in own if not other.may_be_marked]
+
+        def is_shorter_than_all(others):
+            return any(all(is_shorter(other, rank) for other in others) for rank in list(end.sizes))
+
+        if certain and is_shorter_than_all(own):
+            end.causes.setdefault("*", "fewer batches")
+            end.is_cut_short = not is_asked
+        elif is_shorter_than_all(certain) and (certain or self.start_step):
+            end.may_be_marked = True
 
     def lose_rank(self, call):
-        self.has_lost_rank = True
+        self.lost_rank = call.rank
 
     def leave(self, call):
         for split, end in list(self.open.items()):
             for record in self.open_batches(split) if call.how == "close" else []:
                 record.may_be_replaced = True
             was_ended = self.has_epochs if split == "train" else split in self.ended_splits
-            if not end.samples or call.how == "close" or (self.gives_steps[split] and not was_ended):
+            is_of_one_step = len(end.batches) == 1 and end.sizes[0]["batches"] > 1 and self.attempt == 1
+            is_pooled = was_ended or not self.gives_steps[split] or (is_of_one_step and call.how == "finish")
+            follows_an_end = split != "train" and self.gives_steps[split] and not self.ever_trained()
+            if not end.samples or call.how == "close" or not is_pooled or follows_an_end:
                 continue
             if call.how != "finish":
                 end.causes["*"], end.is_cut_short = f"an interruption of {split}", True
@@ -323,7 +355,7 @@ class Model:
         for record in self.records:
             record.may_be_replaced |= record.attempt == self.attempt and record.is_batch and not self.has_trained
         self.status = {"exception": "failed", "interrupt": "stopped", "close": "lost"}.get(call.how)
-        if self.has_lost_rank and call.how != "exception":
+        if self.lost_rank is not None and call.how != "exception":
             self.status = "lost"
         self.status = self.status or ("stopped" if self.is_stopped else "finished")
 
@@ -375,15 +407,14 @@ class Model:
             return False
         name, values = rule["metric"], {}
         for end in self.ends("valid"):
-            if (
-                end.step <= step
-                and name in end.names()
-                and end.is_whole(name)
-                and not (self.is_baseline(end) or end.is_late)
+            if end.step <= step and not (
+                self.is_baseline(end) or end.is_late or end.is_cut_short or end.is_scored_again
             ):
-                values.setdefault(end.train_step or end.count, badness(name, self.value_of(end, name)))
+                key, is_scored = end.train_step or end.count, name in end.samples and end.is_whole(name)
+                if values.get(key) is None:
+                    values[key] = badness(name, self.value_of(end, name)) if is_scored else None
         best, misses = math.inf, 0
-        for value in list(values.values())[rule["warmup"] :]:
+        for value in [value for value in list(values.values())[rule["warmup"] :] if value is not None]:
             best, misses = (value, 0) if value < best - rule["min_delta"] else (best, misses + 1)
             if misses >= rule["patience"]:
                 return True
@@ -394,7 +425,7 @@ class Model:
         return [
             Point(
                 *(record.split, name, record.scope, record.step, self.epoch_of(record), record.rank),
-                incomplete=not record.is_whole(name),
+                incomplete=not record.is_whole(name) or (None if record.may_be_marked else False),
                 value=self.value_of(record, name),
             )
             for record in filter(chosen, self.records)
