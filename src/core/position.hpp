@@ -2,6 +2,7 @@
 // docs/positions.md has the rules.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -47,7 +48,7 @@ struct Descent {
 
   /// The train epoch of an end that came before `train` had epochs.
   [[nodiscard]] std::int64_t early_epoch_at(std::int64_t step) const {
-    return !starts_over && step <= from.position.step ? from.position.epoch : first_epoch;
+    return !starts_over && step <= from.position.step ? std::min(from.position.epoch, first_epoch) : first_epoch;
   }
 
   bool operator==(const Descent&) const = default;

@@ -94,7 +94,9 @@ void Shelf::name_obsolete(std::span<const Position> dropped, Keeping& keeping) c
   }
 }
 
-std::pair<Keeping, KeepRecord> Shelf::take(const EpochScore& score) {
+std::pair<Keeping, KeepRecord> Shelf::take(EpochScore score) {
+  // A new attempt has seen no train loss of the weights that it validates again.
+  for (const EpochScore& held : held_) score.finite &= held.finite || held.at.step != score.at.step;
   KeepRecord record{.finite = score.finite};
   if (would_overwrite_a_better(score) || (!score.complete && rule_.last == 0)) return {{.best = best()}, record};
 

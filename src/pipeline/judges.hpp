@@ -27,7 +27,7 @@ class Shelf {
  public:
   explicit Shelf(Keep rule) : rule_(std::move(rule)) {}
 
-  std::pair<Keeping, KeepRecord> take(const EpochScore& score);
+  std::pair<Keeping, KeepRecord> take(EpochScore score);
 
   /// What the loop has shown. The rule's own word goes first.
   void note_names(CheckpointNames names) { by_epoch_ = rule_.names.value_or(names) == CheckpointNames::epoch; }

@@ -171,6 +171,8 @@ class HistoryReader {
       ends.insert(place, end);
     } else if (end.closes_epoch && !(end.late && std::prev(place)->closes_epoch)) {
       *std::prev(place) = end;
+    } else if (end.closes_epoch) {
+      std::prev(place)->split_step = std::max(std::prev(place)->split_step, end.split_step);
     }
   }
 

@@ -2,7 +2,7 @@
 
 import math
 
-from loop_model import badness
+from loop_records import badness
 
 
 class CheckpointFiles:
@@ -15,6 +15,8 @@ class CheckpointFiles:
         """The files that `keep` answers for, oldest first."""
         ends = {number: end for number, end in self.saved.items() if end in self.model.records}
         ends = {number: end for number, end in ends.items() if not self.model.is_baseline(end)}
+        if not self.model.ever_trained() and not self.model.resumed:
+            ends = {number: end for number, end in ends.items() if end.attempt == self.model.attempt}
         return dict(sorted(ends.items(), key=lambda item: item[1].step))
 
     def steps_to_resume(self):
@@ -47,8 +49,8 @@ class CheckpointFiles:
         model = self.model
         number, obsolete = answer[self.named_by], set(answer[f"obsolete_{self.named_by}s"])
         before = self.in_line()
-        if not model.has_trained:
-            end.train_loss = next((old.train_loss for old in before.values() if old.step == end.step), end.train_loss)
+        if any(old.step == end.step and not self.is_finite(old) for old in before.values()):
+            end.train_loss = math.nan
         is_new = model.has_trained or not model.ever_trained()
         is_new |= end.step >= model.last_train_step()
         if end.split != "valid" or not is_new or model.is_baseline(end):

@@ -90,6 +90,8 @@ class LoopDriver:
         self.trainer.leave(call)
         self.wait_for_the_attempt_to_end()
         self.trainer = None
+        if any(end.may_be_marked for end in model.ends()):
+            model.settle_marks(loop_views.marked_ends(self.folder))
         self.shown.append(loop_views.shown_by(model))
 
     def wait_for_the_attempt_to_end(self):

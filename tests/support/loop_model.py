@@ -2,88 +2,10 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import Counter
 
 from loop_calls import CLASSES
-
-FALLS, RISES = {"loss"}, {"accuracy", "acc"}
-UNDEFINED = float("nan")  # told from a logged NaN by identity
-
-
-class Point(NamedTuple):
-    split: str
-    metric: str
-    scope: str
-    step: int
-    epoch: int | None  # None where the docs do not fix it
-    rank: int | None
-    incomplete: bool | None  # None where either is right
-    value: float
-
-
-class Sample(NamedTuple):
-    """One batch's part in one value."""
-
-    value: float
-    weight: float
-    step: int
-    rank: int
-
-
-@dataclass(eq=False)
-class Record:
-    """The batches of one step and rank, or of one end."""
-
-    attempt: int
-    split: str
-    scope: str
-    step: int = 0
-    rank: int | None = None
-    train_step: int = 0
-    train_epoch: int = 0
-    count: int = 0  # an end's number among those of its split
-    is_counted: bool = False  # its epoch is `count`, whatever `train` does later
-    samples: dict = field(default_factory=lambda: defaultdict(list))
-    sizes: dict = field(default_factory=lambda: defaultdict(Counter))  # by rank: each way to count its items
-    stated_items: dict = field(default_factory=dict)
-    batches: Counter = field(default_factory=Counter)  # of all ranks, by train step
-    is_past_a_train_end: bool = False
-    may_be_replaced: bool = False  # a later attempt may give its step to another batch
-    follows_resumed_epoch: bool = False  # `resume` gave the epoch before any end was counted
-    is_cut_short: bool = False
-    is_batch: bool = False  # its step is of the split's own count
-    may_be_marked: bool = False  # the run cannot know whether it is whole
-    is_scored_again: bool = False  # early stopping goes by the later end
-    is_late: bool = False  # it scores a checkpoint that the run had already trained past
-    causes: dict = field(default_factory=dict)  # why a value is incomplete, by name or under "*"
-    undefined: set = field(default_factory=set)  # metrics that no batch fed, shown only for their mark
-    replaced: set = field(default_factory=set)
-    train_loss: float = 0
-
-    def is_whole(self, name):
-        return not self.causes.keys() & {name, "*"}
-
-    def names(self):
-        return (self.samples.keys() | self.undefined) - self.replaced
-
-
-def pool(samples, way):
-    values = [sample.value for sample in samples]
-    if way == "last":
-        return max(reversed(samples), key=lambda sample: (sample.step, -sample.rank)).value
-    if any(map(math.isnan, values)):
-        return math.nan
-    if way != "mean":
-        return {"sum": sum, "min": min, "max": max}[way](values)
-    if len(set(values)) == 1:
-        return values[0]
-    return sum(sample.value * sample.weight for sample in samples) / sum(sample.weight for sample in samples)
-
-
-def badness(name, value):
-    return value if name in FALLS else -value
+from loop_records import UNDEFINED, Point, Record, Sample, badness, pool, was_begun_twice
 
 
 class Model:
@@ -188,6 +110,7 @@ class Model:
             point = self.step_record(split, self.own_steps[split, rank] if has_own_count else self.step, rank)
             point.is_batch = split != "train" and not call.is_result
             rows = len(batch.target or [])
+            end.stretches[rank][self.step] += 1
             end.sizes[rank].update(batches=1, rows=rows or batch.weight or 1)
             weight = batch.weight or rows or 1
             samples = {name: Sample(value, weight, point.step, rank) for name, value in batch.scalars.items()}
@@ -300,10 +223,10 @@ class Model:
             end.causes["*"] = "a lost rank"
         if any(items not in end.sizes[rank].values() for rank, items in end.stated_items.items()):
             end.causes["*"] = "missing items"
-        *stretches, last_stretch = end.batches.values() or [0]
-        if split != "train" and stretches and (not is_asked or (len(stretches) < 3 and last_stretch > max(stretches))):
+        is_interleaved = len(end.batches) > 1
+        if split != "train" and is_interleaved and (not is_asked or any(map(was_begun_twice, end.stretches.values()))):
             end.causes["*"] = "pooled validations"
-        for record in self.open_batches(split) if stretches else []:
+        for record in self.open_batches(split) if is_interleaved else []:
             record.may_be_replaced = True
         if (self.is_stopped or not is_asked) and not end.stated_items:
             self.compare_length(end, is_asked)
@@ -345,6 +268,7 @@ class Model:
             is_of_one_step = len(end.batches) == 1 and end.sizes[0]["batches"] > 1 and self.attempt == 1
             is_pooled = was_ended or not self.gives_steps[split] or (is_of_one_step and call.how == "finish")
             follows_an_end = split != "train" and self.gives_steps[split] and not self.ever_trained()
+            follows_an_end &= split != "valid" or "keep" not in self.settings  # which gives each end a step
             if not end.samples or call.how == "close" or not is_pooled or follows_an_end:
                 continue
             if call.how != "finish":
@@ -358,6 +282,15 @@ class Model:
         if self.lost_rank is not None and call.how != "exception":
             self.status = "lost"
         self.status = self.status or ("stopped" if self.is_stopped else "finished")
+
+    def settle_marks(self, marked):
+        """Takes the run's word where it cannot know. `marked` has each marked value's split, name and step."""
+        for end in self.ends():
+            if end.may_be_marked and all((end.split, name, end.step) in marked for name in end.samples):
+                end.causes["*"], end.is_cut_short = "a doubt", True
+                if end.split == "train" and end.step == self.step:
+                    self.epoch_ends.pop(end.train_epoch, None)
+            end.may_be_marked = False
 
     def batches_of_several_attempts(self):
         """The docs do not say how a split's own count of steps goes on in a later attempt.
@@ -425,7 +358,7 @@ class Model:
         return [
             Point(
                 *(record.split, name, record.scope, record.step, self.epoch_of(record), record.rank),
-                incomplete=not record.is_whole(name) or (None if record.may_be_marked else False),
+                incomplete=not record.is_whole(name),
                 value=self.value_of(record, name),
             )
             for record in filter(chosen, self.records)

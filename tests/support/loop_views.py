@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import stepwatch
 from harness import PATIENCE, STEPWATCH, strict_json
-from loop_model import FALLS, RISES, UNDEFINED, Point, badness
+from loop_records import FALLS, RISES, UNDEFINED, Point, badness
 
 
 class Shown(NamedTuple):
@@ -94,15 +94,18 @@ def points_in(rows):
     ]
 
 
+def marked_ends(folder):
+    points = stepwatch.read(folder).points(scope="epoch")
+    return {(point["split"], point["metric"], point["step"]) for point in points if "incomplete" in point}
+
+
 def compare_jsonl(folder, shown, attempt=None):
-    """Returns `shown` with the steps and marks that the model left open, which other places must then agree with."""
+    """Returns `shown` with the steps that the model left open, which other places must then agree with."""
     points = points_in(map(strict_json, output_of("export", folder, "--format", "jsonl", attempt=attempt).splitlines()))
     place = f"export --attempt {attempt}" if attempt else "export"
     open_series = grouped(shown.required_batches + shown.optional_batches, "split", "metric", "scope")
     batches = [point for point in points if point[:3] in open_series]
     fixed = [point for point in shown.points if point[:3] not in open_series]
-    marked = {point[:5] for point in points if point.incomplete}
-    fixed = [one._replace(incomplete=one[:5] in marked) if one.incomplete is None else one for one in fixed]
     compare_rows(place, points, fixed + batches)
 
     def without_steps(points):
