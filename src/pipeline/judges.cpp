@@ -64,9 +64,10 @@ bool Shelf::shares_name(const EpochScore& one, const EpochScore& other) const {
 }
 
 bool Shelf::would_overwrite_a_better(const EpochScore& score) const {
-  const auto is_better = [&](const EpochScore* best) {
-    return shares_name(*best, score) && !(can_be_best(score) && rule_.goal.gain(*score.value, *best->value) > 0);
+  const auto beats = [&](const EpochScore& other) {
+    return can_be_best(score) && rule_.goal.gain(*score.value, *other.value) > 0;
   };
+  const auto is_better = [&](const EpochScore* best) { return shares_name(*best, score) && !beats(*best); };
   const EpochScore* finite = last_finite();
   return std::ranges::any_of(ranked(), is_better) ||
          (finite != nullptr && !score.finite && shares_name(*finite, score));

@@ -77,6 +77,7 @@ void Tally::add(Event& event, const Batch& batch, std::size_t room, const Reduct
 
 std::vector<Amount> Tally::amounts() const {
   std::vector<Amount> all;
+  all.reserve(metrics_.size() + scalars_.size());
   for (const MetricState& metric : metrics_) all.push_back(metric.amount);
   for (const auto& [name, scalar] : scalars_) all.push_back(scalar.amount);
   std::erase_if(all, [](const Amount& amount) { return amount.batches == 0; });

@@ -25,7 +25,7 @@ Conversation::Conversation(Registry& registry, Peer peer)
 std::shared_ptr<Ticket> Conversation::ticket(const MessageId& id, std::string results, bool wants_report) {
   if (!id) return silent_ticket_;
   return std::make_shared<Ticket>(
-      Ticket{peer_.outbox, peer_.outbox->reserve(*id), *id, std::move(results), wants_report});
+      Ticket{peer_.outbox, peer_.outbox->reserve(id), *id, std::move(results), wants_report});
 }
 
 Event Conversation::event(const Context& context, decltype(Event::body) body, bool barrier) {
@@ -47,7 +47,7 @@ void Conversation::post_first(const Arrival& arrival, decltype(Event::body) body
 }
 
 void Conversation::answer_now(const MessageId& id, std::string results) {
-  if (id) peer_.outbox->answer(peer_.outbox->reserve(*id), std::move(results));
+  if (id) peer_.outbox->answer(peer_.outbox->reserve(id), std::move(results));
 }
 
 void Conversation::leave(event::RankChange change, const MessageId& id) {

@@ -23,7 +23,7 @@ class Counters {
 
   /// What must be followed before the batch is numbered, in this order.
   [[nodiscard]] std::optional<event::Meet> end_before(const Batch& batch, const History& history) const;
-  [[nodiscard]] std::optional<event::Start> deferred_start(const std::string& split) const;
+  [[nodiscard]] std::optional<event::Start> deferred_start(const std::string& name) const;
   [[nodiscard]] std::optional<Descent> descent_before(const Batch& batch, const History& history) const;
 
   /// Fills in the batch's step, epoch and filing. With a `count`, it stands for the last of so many that were lost.
@@ -90,14 +90,14 @@ class Counters {
   [[nodiscard]] std::int64_t train_epoch() const;
 
   /// Where an end of `valid` or `test` would stand now.
-  [[nodiscard]] Placed place(const std::string& split, std::optional<std::int64_t> step,
+  [[nodiscard]] Placed place(const std::string& name, std::optional<std::int64_t> step,
                              std::optional<std::int64_t> epoch, const History& history) const;
   [[nodiscard]] Placed place_untrained(const std::string& split, std::optional<std::int64_t> step,
                                        std::optional<std::int64_t> epoch, const History& history) const;
   [[nodiscard]] std::int64_t ends_counted(const std::string& split, const History& history) const;
   [[nodiscard]] std::int64_t epoch_at(std::int64_t step, const History& history) const;
 
-  [[nodiscard]] event::Meet end_for_loop(const std::string& split, event::Ending ending, const History& history) const;
+  [[nodiscard]] event::Meet end_for_loop(const std::string& name, event::Ending ending, const History& history) const;
   [[nodiscard]] bool is_shorter_than_stored(const std::string& split, const History& history) const;
   [[nodiscard]] bool is_over(const Split& split) const;
   [[nodiscard]] std::optional<std::string> doubt_of_resumed_epoch(const History& history) const;

@@ -62,7 +62,7 @@ class Registry {
 
   [[nodiscard]] std::optional<std::string> stated_name(const message::Hello& hello) const;
   std::optional<std::string> name_of_job(const message::Hello& hello);
-  Result<std::string> new_name(const message::Hello& hello) const;
+  [[nodiscard]] Result<std::string> new_name(const message::Hello& hello) const;
   Result<std::optional<Admission>> admit_to(const Key& key, const message::Hello& hello, const JobConfig& config,
                                             const Peer& peer);
   Result<std::shared_ptr<Run>> open(const Key& key, const message::Hello& hello, Result<Charter> charter,

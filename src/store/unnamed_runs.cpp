@@ -15,7 +15,7 @@ Result<std::string> make_run_folder(const std::filesystem::path& dir, const std:
   std::error_code error;
   std::filesystem::create_directories(dir, error);
   for (int number = 1; !error || error == std::errc::file_exists; ++number) {
-    const std::string name = number == 1 ? base : fmt::format("{}-{}", base, number);
+    std::string name = number == 1 ? base : fmt::format("{}-{}", base, number);
     if (!std::filesystem::create_directory(dir / name, error)) continue;
     std::ignore = sync_folder(dir);
     const auto noted = dir / name / job_file;
