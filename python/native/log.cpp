@@ -1,6 +1,7 @@
 #include "log.hpp"
 
 #include <forward_list>
+
 #include "core/split.hpp"
 #include "core/text.hpp"
 #include "values.hpp"
@@ -50,15 +51,22 @@ nb::object as_dict(nb::handle mapping) {
                                           : nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping);
 }
 
+void add_members(Call& call, std::string_view name, nb::handle mapping, int depth);
+
 /// `None` is left out, and the values of a mapping are named `OUTER/INNER`.
 void add_item(Call& call, std::string_view name, nb::handle value, int depth = 0) {
   if (value.is_none()) return;
-  if ((Py_TYPE(value.ptr())->tp_flags & (Py_TPFLAGS_MAPPING | Py_TPFLAGS_DICT_SUBCLASS)) == 0)
-    return void(call.items.emplace_back(name, value));
+  const bool is_mapping = (Py_TYPE(value.ptr())->tp_flags & (Py_TPFLAGS_MAPPING | Py_TPFLAGS_DICT_SUBCLASS)) != 0;
+  if (is_mapping) return add_members(call, name, value, depth);
+  call.items.emplace_back(name, value);
+}
+
+/// Kept out of line, so that `add_item` is small enough to be inlined.
+[[gnu::noinline]] void add_members(Call& call, std::string_view name, nb::handle mapping, int depth) {
   if (depth == limits::nesting) {
     throw nb::type_error(fmt::format("{} holds mappings more than {} deep", excerpt(name), limits::nesting).c_str());
   }
-  const auto members = nb::borrow<nb::dict>(call.nested.emplace_back(as_dict(value)));
+  const auto members = nb::borrow<nb::dict>(call.nested.emplace_back(as_dict(mapping)));
   for (const auto [key, member] : members) {
     add_item(call, call.joined_names.emplace_front(fmt::format("{}/{}", name, text_of(nb::str(key)))), member,
              depth + 1);
@@ -145,7 +153,7 @@ class Posting {
                .call = caller(),
                .at_train_step = !logger.split,
                .sampled = logger.sampled} {
-    batch_.tensors.swap(spare_tensors());
+    swap_with_spare();
     batch_.scalars.reserve(call.items.size());
     if (!call.weight.is_none()) taker_.take_weight(call.weight);
   }
@@ -154,7 +162,8 @@ class Posting {
   Posting& operator=(const Posting&) = delete;
   ~Posting() {
     batch_.tensors.clear();
-    batch_.tensors.swap(spare_tensors());
+    batch_.scalars.clear();
+    swap_with_spare();
   }
 
   void take(std::string_view name, nb::handle value) { taker_.take(name, value); }
@@ -162,10 +171,11 @@ class Posting {
   void post(Connection& connection) { connection.log(batch_, streams_, taker_.release_borrowed()); }
 
  private:
-  /// Room for descriptions, which are too large for malloc's quick path, is handed from call to call.
-  static std::vector<Tensor>& spare_tensors() {
-    thread_local std::vector<Tensor> spare;
-    return spare;
+  /// The room for values is handed from call to call, to save its allocation.
+  void swap_with_spare() {
+    thread_local std::pair<std::vector<Tensor>, std::vector<Scalar>> spare;
+    batch_.tensors.swap(spare.first);
+    batch_.scalars.swap(spare.second);
   }
 
   Batch batch_;

@@ -54,7 +54,10 @@ ValueTaker::~ValueTaker() {
 
 void ValueTaker::take(std::string_view name, nb::handle value) {
   const Route route = PyFloat_CheckExact(value.ptr()) ? Route{Way::number} : route_for(name, value);
-  if (route.way == Way::number) return batch_.scalars.push_back({std::string(name), to_double(value)});
+  if (route.way == Way::number) {
+    const double number = PyFloat_CheckExact(value.ptr()) ? PyFloat_AS_DOUBLE(value.ptr()) : to_double(value);
+    return batch_.scalars.push_back({std::string(name), number});
+  }
   if (route.way == Way::exchange) return take_exchanged(name, value, route.table);
   if (auto tensor = route.way == Way::buffer ? from_buffer(name, value, false) : std::nullopt) {
     return batch_.tensors.push_back(std::move(*tensor));
