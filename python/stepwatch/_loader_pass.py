@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from stepwatch import _samplers
+from stepwatch import _batch_rows, _samplers
 from stepwatch._errors import InvalidArgument
 from stepwatch._samplers import Padded
 
@@ -21,7 +21,7 @@ _NOT_OF_ROWS = ("lr", "learning_rate")
 
 
 class LoaderPass:
-    """While it is open, it stands in for the split's `log`. A value's Nth call is of the loader's Nth batch."""
+    """Until the next `start`, it stands in for the split's `log`. A value's Nth call is of the loader's Nth batch."""
 
     def __init__(self, split: Split, connection: _native.Connection, loader: Any) -> None:
         loader = _samplers.unwrapped(loader)
@@ -32,32 +32,50 @@ class LoaderPass:
             )
         self._split, self._connection, self._batches = split, connection, batches
         self._padding = _samplers.padding_of(loader)
+        self._hides_sampler = connection.world_size > 1 and not _samplers.shows_sampler(loader)
         self._calls: Counter[str] = Counter()
-        self._cut_by_loop: int | None = None  # the index of a batch
+        self._tensors: set[str] = set()
+        self._cut_by_loop: set[int] = set()  # indices of batches
+        self._epoch: int | None = None
+        self._is_first = True
         self._log = split.log
         split.log = self._log_batch
 
-    @property
-    def logged(self) -> int:
-        return max(self._calls.values(), default=0)
-
-    def real_rows(self) -> int | None:
-        padded = self._padded(self.logged)
+    def real_rows(self, index: int) -> int | None:
+        padded = self._padded(index)
         if padded is None or not padded.real:  # a batch of nothing but padding is left out whatever the loop does
             return None
-        self._cut_by_loop = self.logged
+        self._cut_by_loop.add(index)
         return padded.real
 
     def close(self) -> None:
+        self.conclude(is_ended=False)
         self._split.log = self._log
 
-    def mark_unless_whole(self) -> None:
-        if self.logged != self._batches:
-            reason = f"the loader has {self._batches} batches, and the loop logged {self.logged}"
-            self._connection.mark_incomplete(self._split.name, None, reason, False)
+    def conclude(self, *, is_ended: bool) -> None:
+        """Marks what lacks batches, and begins the next pass. A split that is never ended may have had several."""
+        calls, self._calls = self._calls, Counter()
+        self._cut_by_loop.clear()
+        is_first, self._is_first = self._is_first, False
+        if not calls and not (is_ended and is_first):
+            return
+        if self._hides_sampler:
+            self._mark(None, "start cannot see whether its loader repeats rows; give it the DataLoader", True)
+        most = max(calls.values(), default=0)
+        wanted = self._batches if is_ended or not self._batches else -(-most // self._batches) * self._batches
+        has = f"the loader has {self._batches} batches, and {self._split.name}.log"
+        if wanted not in calls.values() and most != wanted:
+            return self._mark(None, f"{has} got {most}", False)
+        for name, count in calls.items():
+            is_of_the_pass = count == 1 and name != "loss" and name not in self._tensors  # such as its duration
+            if count != wanted and not is_of_the_pass:
+                self._mark(None if name in self._tensors else name, f"{has} got {name} in {count}", False)
+
+    def _mark(self, name: str | None, reason: str, approximate: bool) -> None:
+        self._connection.mark_incomplete(self._split.name, name, reason, approximate)
 
     def _padded(self, index: int) -> Padded | None:
-        return self._padding(index) if index < self._batches else None
+        return self._padding(index) if 0 <= index < self._batches else None
 
     def _log_batch(
         self,
@@ -71,31 +89,38 @@ class LoaderPass:
     ) -> None:
         if self._split.log != self._log_batch:  # the loop has kept this function
             return self._split.log(values, step=step, epoch=epoch, weight=weight, **named)
+        if epoch is not None and self._epoch not in (None, epoch) and self._calls:
+            self.conclude(is_ended=False)
+        self._epoch = self._epoch if epoch is None else epoch
+        flat = dict(_flattened({**(values or {}), **named}))
         # Several calls of one batch may each bring the target.
-        names = [name for name in (*(values or ()), *named) if name != "target" and name not in _NOT_OF_ROWS]
-        index = max((self._calls[name] for name in names), default=None)
-        if index is not None and (padded := self._padded(index)) is not None:
-            values, named = self._real_part(dict(_flattened({**(values or {}), **named})), weight, index, padded), {}
-            weight = weight if padded.real != 0 else None
+        names = [name for name in flat if name != "target" and name not in _NOT_OF_ROWS]
+        index = max((self._calls[name] for name in names), default=0) % max(self._batches, 1)
+        if names and (padded := self._padded(index)) is not None:
+            (values, weight), named = self._real_part(flat, weight, index, padded), {}
         self._log(values, step=step, epoch=epoch, weight=weight, **named)
-        for name in names:
-            self._calls[name] += 1
-        return None
+        self._tensors.update(name for name in names if name not in self._calls and _batch_rows.has_rows(flat[name]))
+        return self._calls.update(names)
 
-    def _real_part(self, values: Mapping[str, Any], weight: Any, index: int, padded: Padded) -> Mapping[str, Any]:
-        from stepwatch import _batch_rows, _real_rows  # noqa: PLC0415 - they import PyTorch, as a padding sampler has
+    def _real_part(
+        self, values: Mapping[str, Any], weight: Any, index: int, padded: Padded
+    ) -> tuple[Mapping[str, Any], Any]:
+        from stepwatch import _real_rows  # noqa: PLC0415 - it imports PyTorch, as a padding sampler has
 
         if padded.real == 0:
-            return {name: value for name, value in values.items() if name in _NOT_OF_ROWS}
+            return {name: value for name, value in values.items() if name in _NOT_OF_ROWS}, None
+        weighs_its_rows = isinstance(weight, int | float) and weight == padded.size
         inexact: list[str | None] = []
-        if index != self._cut_by_loop:
-            values, inexact = _real_rows.without_padding(values, None, padded, -100, is_weighted=weight is not None)
-        elif _batch_rows.rows_in(values) == padded.size:  # it was not cut after all, or it was cut and then flattened
+        if index not in self._cut_by_loop:
+            is_weighted = weight is not None and not weighs_its_rows
+            values, inexact = _real_rows.without_padding(values, None, padded, -100, is_weighted=is_weighted)
+            weight = padded.real if weighs_its_rows else weight
+        elif weighs_its_rows or _batch_rows.rows_in(values) == padded.size:  # not cut after all, or cut and flattened
             inexact = [None]
         for name in inexact:
             if name not in _NOT_OF_ROWS:
-                self._connection.mark_incomplete(self._split.name, name, _samplers.REASON, True)
-        return values
+                self._mark(name, _samplers.REASON, True)
+        return values, weight
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -53,30 +53,28 @@ class Split:
         """
         if hasattr(loader, "__index__") and not getattr(loader, "ndim", 0):
             loader, items = None, loader
-        self._close_loader_pass(is_ended=False)
+        self._close_loader_pass()
         if loader is not None:
             from stepwatch._loader_pass import LoaderPass  # noqa: PLC0415 - most runs never need it
 
             self._loader_pass = LoaderPass(self, self._connection, loader)
         self._connection.start_split(self.name, items, epoch)
 
-    @property
-    def real_rows(self) -> int | None:
-        """After `start(loader)`: where to cut the next batch that you log, so that it has no padding, or None."""
-        return None if self._loader_pass is None else self._loader_pass.real_rows()
+    def real_rows(self, index: int) -> int | None:
+        """After `start(loader)`: where to cut its batch of that index, or None. The call says that you log it cut."""
+        return None if self._loader_pass is None else self._loader_pass.real_rows(index)
 
     def end(self, *, step: int | None = None, ranks: Iterable[int] | None = None) -> Values:
         """Waits for the GPU, the sidecar and the other ranks, gives the split's values, and starts it afresh."""
-        self._close_loader_pass(is_ended=True)
+        if self._loader_pass is not None:
+            self._loader_pass.conclude(is_ended=True)
         reply = self._connection.end_split(self.name, step, None if ranks is None else list(ranks))
         return Values(_json.loads(reply), self._connection.should_stop, self._checkpoint_names)
 
-    def _close_loader_pass(self, *, is_ended: bool) -> None:
+    def _close_loader_pass(self) -> None:
         closed, self._loader_pass = self._loader_pass, None
         if closed is not None:
             closed.close()
-            if is_ended or closed.logged:
-                closed.mark_unless_whole()
 
 
 class TestSplits(Split):
@@ -220,7 +218,7 @@ class Run:
         if outcome != "finished":
             _nodes.let_relay_go()
         for split in (self.train, self.valid, self.test, *self.test._named.values()):
-            split._close_loader_pass(is_ended=False)
+            split._close_loader_pass()
         self._connection.finish(outcome, message, left_early or error is not None, may_raise)
 
     def __enter__(self) -> Run:

@@ -44,6 +44,10 @@ def unwrapped(loader: Any) -> Any:
     return loader
 
 
+def shows_sampler(loader: Any) -> bool:
+    return _is_a(loader, "DataLoader", "DataLoaderAdapter") or hasattr(loader, "sampler")
+
+
 def padding_of(loader: Any) -> Padding:
     if not _is_a(loader, "DataLoader", "DataLoaderAdapter"):
         sampler = getattr(loader, "sampler", None)

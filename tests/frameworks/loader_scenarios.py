@@ -26,8 +26,8 @@ def numbers(count):
 def counted(run, loader):
     """The samples of a pass that count, by way of their sum as powers of two."""
     run.valid.start(loader)
-    for batch in loader:
-        run.valid.log(bits=sum(2 ** int(sample) for sample in batch.flatten()[: run.valid.real_rows]))
+    for index, batch in enumerate(loader):
+        run.valid.log(bits=sum(2 ** int(sample) for sample in batch.flatten()[: run.valid.real_rows(index)]))
     values = run.valid.end()
     assert values.complete, values.incomplete
     return int(values.get("bits") or 0)
@@ -129,9 +129,9 @@ def flattened_tensors_are_marked_unless_the_loop_cuts_them(name):
 
     with stepwatch.init(name, metrics=[ERROR]) as run:
         assert not passed(run.valid, flat(4), lambda x: errors(x.flatten())).complete
-        values = passed(run.valid, flat(4), lambda x: errors(x[: run.valid.real_rows].flatten()))
+        values = passed(run.valid, flat(4), lambda x: errors(x[: run.valid.real_rows(0)].flatten()))
         assert (values["error"], values.complete) == (3, True), values
-        assert not passed(run.valid, shard(numbers(5)), lambda x: errors(x + 0 * run.valid.real_rows)).complete
+        assert not passed(run.valid, shard(numbers(5)), lambda x: errors(x + 0 * run.valid.real_rows(0))).complete
 
 
 @scenario
@@ -160,7 +160,7 @@ def a_pass_with_too_few_or_too_many_batches_is_marked_and_the_next_is_not(name):
     with stepwatch.init(name, metrics=[ERROR]) as run:
         for split in (run.train, run.valid, run.test("ood")):
             values = passed(split, loader, errors, batches=itertools.islice(loader, 1))
-            assert values.incomplete == {"error": "the loader has 4 batches, and the loop logged 1"}, values
+            assert values.incomplete == {"error": f"the loader has 4 batches, and {split.name}.log got 1"}, values
             assert not passed(split, loader, errors, batches=[*loader, *loader]).complete
             split.start(loader)
             split.log(errors(numbers(4)))
@@ -172,13 +172,60 @@ def a_pass_with_too_few_or_too_many_batches_is_marked_and_the_next_is_not(name):
 
 
 @scenario
+def one_start_holds_for_every_epoch(name):
+    loader = shard(numbers(9), batch_size=2)
+    with stepwatch.init(name, metrics=[ERROR]) as run:
+        run.train.start(loader)
+        run.valid.start(loader)
+        for epoch, batches in [(1, 3), (2, 1), (3, 3)]:
+            for x in itertools.islice(loader, batches):
+                run.train.log(errors(x), epoch=epoch)
+            for x in loader:
+                run.valid.log(errors(x))
+            run.valid.end()
+    assert [value for _, _, value in ends(name, "train/error")] == [5, MARKED, 5]
+    assert [value for _, _, value in ends(name, "valid/error")] == [5, 5, 5]
+
+
+@scenario
+def each_value_must_have_every_batch(name):
+    loader = DataLoader(numbers(6), 2)
+    with stepwatch.init(name, metrics=[ERROR]) as run:
+        for skipped, marked in [("loss", {"loss"}), ("pred", {"loss", "error", "wait", "seconds"}), (None, set())]:
+            run.valid.start(loader)
+            for index, x in enumerate(loader):
+                run.valid.log(wait=0.5)
+                for values in ({"loss": x.mean()}, errors(x)):
+                    if index != 1 or skipped not in values:
+                        run.valid.log(values)
+            run.valid.log(seconds=3)
+            assert set(run.valid.end().incomplete) == marked, skipped
+
+
+@scenario
+def a_weight_of_the_rows_is_cut_with_them(name):
+    loader = shard(numbers(9), batch_size=3)
+    with stepwatch.init(name) as run:
+        run.valid.start(loader)
+        for x in loader:
+            run.valid.log(errors(x), loss=x.mean(), weight=len(x))
+        values = run.valid.end()
+        assert (values["loss"], values.complete) == (mean([2, 4, 6, 8]), True), values
+
+        for index, x in enumerate(loader):
+            run.valid.real_rows(index)
+            run.valid.log(loss=x.mean(), weight=len(x))
+        assert not run.valid.end().complete
+
+
+@scenario
 def a_kept_log_function_outlives_its_pass(name):
     with stepwatch.init(name) as run:
         run.valid.start(shard(numbers(5), batch_size=1))
         log = run.valid.log
         log(loss=1.0)
         log(loss=1.0)
-        run.valid.end()
+        run.valid.start()
         log(loss=7.0)
         assert run.valid.end()["loss"] == 7
         with pytest.raises(ValueError, match="a loader that has a length"):

@@ -51,6 +51,10 @@ def a_plain_loop(name):
                 assert values.complete, values
                 for key in wanted:
                     check(values[key], wanted[key])
+        run.valid.start(batches := list(loader))
+        for logits, target in batches:
+            run.valid.log(logits=logits, target=target)
+        assert "give it the DataLoader" in run.valid.end().incomplete["accuracy"]
     torch.distributed.barrier()
 
 
