@@ -44,15 +44,16 @@ def test_a_variable_that_is_no_number_is_named(launch):
 
 
 def test_nodes_that_nothing_links_wait_for_nobody_and_say_what_they_lack(work, launch):
-    nodes = {"SLURM_STEP_NUM_NODES": "4", "SLURM_NODEID": "3", "SLURM_GTIDS": "3"}
+    """It has a job of its own, since a process numbers its unnamed runs within each job."""
+    nodes = {"SLURM_JOB_ID": "78", "SLURM_STEP_NUM_NODES": "4", "SLURM_NODEID": "3", "SLURM_GTIDS": "3"}
     with launch(SRUN | nodes) as run:
         run.train.log(loss=2)
         values = run.train.end()
-    assert (values["loss"], values.complete, run.dir) == (2, False, work.path / "runs/slurm-77")
-    assert work.report("slurm-77/node-3")["node"]["index"] == 3
+    assert (values["loss"], values.complete, run.dir) == (2, False, work.path / "runs/slurm-78")
+    assert work.report("slurm-78/node-3")["node"]["index"] == 3
     assert "only node 3's ranks, 3: linking the nodes takes" in values.incomplete["loss"]
-    assert work.series("loss", "slurm-77", rank=3) == [(1, 2)]
-    assert stepwatch.read("runs/slurm-77").report["status"] == "finished"
+    assert work.series("loss", "slurm-78", rank=3) == [(1, 2)]
+    assert stepwatch.read("runs/slurm-78").report["status"] == "finished"
 
 
 def test_a_restart_is_the_next_attempt_even_for_a_rank_that_never_came(work, sidecar):
