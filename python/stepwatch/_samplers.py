@@ -35,7 +35,7 @@ def length_of(sized: Any) -> int | None:
 
 def unwrapped(loader: Any) -> Any:
     """The loader inside a progress bar or a prefetcher, if that shows it and is as long."""
-    while not _is_a(loader, "DataLoader", "DataLoaderAdapter"):
+    while not _is_data_loader(loader):
         held = (getattr(loader, name, None) for name in ("iterable", "loader", "dataloader"))
         inner = next((one for one in held if one is not None and one is not loader), None)
         if inner is None or length_of(inner) != length_of(loader):
@@ -45,11 +45,11 @@ def unwrapped(loader: Any) -> Any:
 
 
 def shows_sampler(loader: Any) -> bool:
-    return _is_a(loader, "DataLoader", "DataLoaderAdapter") or hasattr(loader, "sampler")
+    return _is_data_loader(loader) or hasattr(loader, "sampler")
 
 
 def padding_of(loader: Any) -> Padding:
-    if not _is_a(loader, "DataLoader", "DataLoaderAdapter"):
+    if not _is_data_loader(loader):
         sampler = getattr(loader, "sampler", None)
         return _of_distributed_sampler(sampler, None) if _is_a(sampler, "DistributedSampler") else _nowhere
     if _is_a(loader, "DataLoaderDispatcher"):
@@ -66,6 +66,10 @@ def padding_of(loader: Any) -> Padding:
 
 def _is_a(value: Any, *names: str) -> bool:
     return any(base.__name__ in names for base in type(value).__mro__)
+
+
+def _is_data_loader(loader: Any) -> bool:
+    return _is_a(loader, "DataLoader", "DataLoaderAdapter")
 
 
 def _iterates_as(sampler: Any, *names: str) -> bool:

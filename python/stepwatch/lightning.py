@@ -50,9 +50,8 @@ class Logger(pl.loggers.Logger):
             raise InvalidArgument("the Trainer has a stepwatch Callback already; give the arguments to it alone")
         self.callback = present or self.callback
         self.callback._has_logger = True
-        if (
-            checkpoint := trainer._checkpoint_connector._loaded_checkpoint
-        ):  # it was loaded before the callback was added
+        # It was loaded before the callback was added.
+        if checkpoint := trainer._checkpoint_connector._loaded_checkpoint:
             self.callback.on_load_checkpoint(trainer, model, checkpoint)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
