@@ -40,6 +40,11 @@ def has_rows(value: Any) -> bool:
     return math.prod(_shape_of(value)) != 1
 
 
+def could_be_time_major(logged: Any, samples: int) -> bool:
+    """True if the second axis of every tensor is as long as the batch, so that the samples may lie on it."""
+    return {shape[1:2] for shape in _shapes_in(logged) if math.prod(shape) != 1} == {(samples,)}
+
+
 def rows_in(batch: Any) -> int | None:
     return next((shape[0] for shape in _shapes_in([batch])), None)
 

@@ -111,7 +111,9 @@ class LoaderPass:
             return {name: value for name, value in values.items() if name in _NOT_OF_ROWS}, None
         weighs_its_rows = isinstance(weight, int | float) and weight == padded.size
         inexact: list[str | None] = []
-        if index not in self._cut_by_loop:
+        if index not in self._cut_by_loop and _batch_rows.could_be_time_major(values, padded.size):
+            inexact = [None]
+        elif index not in self._cut_by_loop:
             is_weighted = weight is not None and not weighs_its_rows
             values, inexact = _real_rows.without_padding(values, None, padded, -100, is_weighted=is_weighted)
             weight = padded.real if weighs_its_rows else weight

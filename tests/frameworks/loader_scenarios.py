@@ -135,6 +135,16 @@ def flattened_tensors_are_marked_unless_the_loop_cuts_them(name):
 
 
 @scenario
+def time_major_tensors_are_marked_even_if_they_are_square(name):
+    with stepwatch.init(name, metrics=[ERROR]) as run:
+        for positions in (3, 4):
+            loader = shard(numbers(5)[:, None].repeat(1, positions))
+            assert not passed(run.valid, loader, lambda x: errors(x.T)).complete
+        values = passed(run.valid, loader, errors)
+        assert (values["error"], values.complete) == (3, True), values
+
+
+@scenario
 def a_train_batch_of_padding_is_a_step_without_values(name):
     with stepwatch.init(name) as run:
         for step in (3, 6):
