@@ -15,6 +15,7 @@
 #include "store/run_lock.hpp"
 #include "wire/config_file.hpp"
 #include "wire/lines.hpp"
+#include "wire/serving_socket.hpp"
 
 namespace sw {
 namespace {

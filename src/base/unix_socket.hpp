@@ -36,7 +36,4 @@ OrCause<std::filesystem::path> private_folder();
 /// Where `serve` listens and `post` connects unless told otherwise.
 OrCause<std::filesystem::path> default_socket();
 
-/// The socket of the sidecar that serves the runs in `dir`, or a link to it.
-OrCause<std::filesystem::path> socket_serving(const std::filesystem::path& dir);
-
 }  // namespace sw

@@ -9,6 +9,7 @@
 #include "base/home.hpp"
 #include "base/process.hpp"
 #include "base/unix_socket.hpp"
+#include "wire/serving_socket.hpp"
 
 namespace sw {
 namespace {

@@ -7,6 +7,7 @@
 #include "base/unix_socket.hpp"
 #include "client/quiet_thread.hpp"
 #include "client/replies.hpp"
+#include "wire/serving_socket.hpp"
 
 namespace sw {
 namespace {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/unix_socket.hpp"
+#include "wire/serving_socket.hpp"
 
 namespace sw {
 namespace {

@@ -11,7 +11,6 @@
 namespace sw {
 
 /// A client and a sidecar must have the same.
-
 inline constexpr int ring_version = 7;
 
 /// The first page of the ring's memory. Cursors count bytes from the start and never wrap.

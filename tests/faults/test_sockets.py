@@ -2,8 +2,10 @@
 
 import json
 import os
+import select
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 import stepwatch
@@ -21,6 +23,20 @@ def test_init_replaces_the_socket_and_the_link_of_a_killed_sidecar(work, monkeyp
             run.train.log(loss=1)
             assert run.train.end()["loss"] == 1
         wait_until(lambda: not processes_with(os.environ["XDG_RUNTIME_DIR"]))
+
+
+def test_a_job_does_not_go_to_the_sidecar_of_a_release_with_another_ring(work):
+    runtime = Path(os.environ["XDG_RUNTIME_DIR"])
+    with stepwatch.init("first", signal=False):
+        (own,) = runtime.glob("stepwatch/*.sock")
+    wait_until(lambda: not processes_with(str(runtime)))
+    with socket.socket(socket.AF_UNIX) as earlier:
+        earlier.bind(str(own.with_stem(own.stem.partition("-")[0])))  # where the release with ring 2 listens
+        earlier.listen()
+        with stepwatch.init("second", signal=False) as run:
+            run.train.log(loss=1)
+            assert run.train.end()["loss"] == 1
+        assert not select.select([earlier], [], [], 0)[0]
 
 
 def test_a_path_that_is_too_long_is_named_with_the_limit(work, monkeypatch):
