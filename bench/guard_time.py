@@ -18,11 +18,18 @@ class IdleAdamW(torch.optim.AdamW):
         self.param_groups[0]["lr"] *= 0.9999
 
 
-def main(ways: Iterable[str] = ("nothing", "guard", "guard with state")) -> None:
-    torch.set_num_threads(1)
+def mlp(idle_layers: Iterable[torch.nn.Module] = ()) -> torch.nn.Module:
+    """No pass calls the idle layers, so they add to the guard's work alone."""
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8))
+    for number, layer in enumerate(idle_layers):
+        model[0].add_module(f"idle{number}", layer)
+    return model
+
+
+def measure(name: str, model: torch.nn.Module, ways: Iterable[str]) -> None:
     x, y = torch.randn(4, 8), torch.zeros(4, dtype=torch.long)
-    model(x).sum().backward()
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
     trained = torch.optim.AdamW(model.parameters())
     trained.step()
     optimizer = IdleAdamW(model.parameters())
@@ -45,4 +52,12 @@ def main(ways: Iterable[str] = ("nothing", "guard", "guard with state")) -> None
                 own.append((time.thread_time() - start) / STEPS)
     for way in list(times)[1:]:
         added = statistics.median(ours - bare for ours, bare in zip(times[way], times["nothing"], strict=True))
-        show(f"{way}, added to a step", f"{added * 1e6:.0f} µs")
+        show(f"{name}: {way}", f"{added * 1e6:.0f} µs")
+
+
+def main(ways: Iterable[str] = ("nothing", "guard", "guard with state")) -> None:
+    torch.set_num_threads(1)
+    measure("4 parameters", mlp(), ways)
+    measure("204 parameters", mlp(torch.nn.LayerNorm(320) for _ in range(100)), ways)
+    norms = (kind(320) for _ in range(50) for kind in (torch.nn.LayerNorm, torch.nn.BatchNorm1d))
+    measure("the same with 50 batch norms", mlp(norms), ways)

@@ -19,15 +19,23 @@ def _cuda_generator() -> Any:
     return cuda.default_generators[cuda.current_device()] if cuda.is_initialized() else None
 
 
+def _view_of(owner: Any) -> ctypes.Array[ctypes.c_char]:
+    return (ctypes.c_char * (type(owner).__basicsize__ - _HEADER)).from_address(id(owner) + _HEADER)
+
+
 class _Unchanged:
     """Asking Python or NumPy for the state takes long, so it is asked again only once its objects' memory differs."""
 
     def __init__(self) -> None:
+        self._owners: tuple[Any, ...] = ()  # held, so that the views stay valid
+        self._views: list[ctypes.Array[ctypes.c_char]] = []
         self._memory: list[bytes] = []
         self._state: Any = None
 
     def state_of(self, get_state: Callable[[], Any], *owners: Any) -> Any:
-        memory = [ctypes.string_at(id(one) + _HEADER, type(one).__basicsize__ - _HEADER) for one in owners]
+        if owners != self._owners:
+            self._owners, self._views = owners, list(map(_view_of, owners))
+        memory = list(map(bytes, self._views))
         if memory != self._memory:
             self._memory, self._state = memory, get_state()
         return self._state

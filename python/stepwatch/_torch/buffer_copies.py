@@ -5,7 +5,8 @@ A forward pass changes buffers such as batch-norm statistics, so at a fault they
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 
@@ -35,40 +36,54 @@ def _is_alike(one: torch.Tensor, other: torch.Tensor) -> bool:
     return (one.shape, one.dtype, one.device) == (other.shape, other.dtype, other.device)
 
 
+class _Group(NamedTuple):
+    """PyTorch copies the buffers of one device and dtype in one launch."""
+
+    indices: list[int]  # among all the buffers
+    copies: list[torch.Tensor]
+
+
+def _is_being_recorded(buffers: Iterable[torch.Tensor]) -> bool:
+    """A graph's replay would write to copies that may have been freed by then."""
+    on_gpu = any(buffer.is_cuda for buffer in buffers)
+    return torch._C._is_tracing() or (on_gpu and torch.cuda.is_current_stream_capturing())
+
+
 class BufferCopies:
     def __init__(self) -> None:
         self._copies: dict[str, torch.Tensor] = {}
-        self._addresses: dict[str, int] = {}  # of the buffers
-        self._groups: list[list[str]] = []  # PyTorch copies those of one device and dtype in one launch
+        self._followed: tuple[list[str], list[int]] = [], []  # the buffers' names and addresses
+        self._groups: list[_Group] = []
 
     def substitute(self, positions: dict[str, int], values: list[Any], *, renew: bool) -> None:
         """Puts the copies in the buffers' places. With `renew`, they are first brought up to date."""
-        buffers = {name: values[position] for name, position in positions.items()}
-        addresses = dict(zip(buffers, map(torch.Tensor.data_ptr, buffers.values()), strict=True))
-        moved = addresses != self._addresses
-        if (moved or (renew and buffers)) and not self._is_being_recorded(buffers):
+        buffers = list(map(values.__getitem__, positions.values()))
+        found = list(positions), list(map(torch.Tensor.data_ptr, buffers))
+        if found != self._followed and not _is_being_recorded(buffers):
+            self._follow(dict(zip(positions, buffers, strict=True)))
+            self._followed = found
+        if (
+            renew
+            and buffers
+            and found == self._followed
+            and not _is_being_recorded(group.copies[0] for group in self._groups)
+        ):
             with torch.inference_mode(False), torch.no_grad():
-                if moved:
-                    self._follow(buffers)
-                    self._addresses = addresses
-                for group in self._groups if renew else ():
-                    torch._foreach_copy_([self._copies[name] for name in group], [buffers[name] for name in group])
-        for name in positions.keys() & self._copies.keys():
-            values[positions[name]] = self._copies[name]
-
-    @staticmethod
-    def _is_being_recorded(buffers: dict[str, torch.Tensor]) -> bool:
-        """A graph's replay would write to copies that may have been freed by then."""
-        on_gpu = any(buffer.is_cuda for buffer in buffers.values())
-        return torch._C._is_tracing() or (on_gpu and torch.cuda.is_current_stream_capturing())
+                for indices, copies in self._groups:
+                    torch._foreach_copy_(copies, list(map(buffers.__getitem__, indices)))
+        for position, copy in zip(positions.values(), map(self._copies.get, positions, buffers), strict=True):
+            values[position] = copy
 
     def _follow(self, buffers: dict[str, torch.Tensor]) -> None:
         """A buffer that has only been given new memory keeps its copy."""
         kept = {name: copy for name, copy in self._copies.items() if name in buffers and _is_alike(copy, buffers[name])}
-        self._copies = kept | {
-            name: torch.empty_like(one).copy_(one) for name, one in buffers.items() if name not in kept
-        }
-        groups: dict[tuple[torch.device, torch.dtype], list[str]] = {}
-        for name, buffer in buffers.items():
-            groups.setdefault((buffer.device, buffer.dtype), []).append(name)
+        with torch.inference_mode(False), torch.no_grad():
+            self._copies = kept | {
+                name: torch.empty_like(one).copy_(one) for name, one in buffers.items() if name not in kept
+            }
+        groups: dict[tuple[torch.device, torch.dtype], _Group] = {}
+        for index, (name, buffer) in enumerate(buffers.items()):
+            group = groups.setdefault((buffer.device, buffer.dtype), _Group([], []))
+            group.indices.append(index)
+            group.copies.append(self._copies[name])
         self._groups = list(groups.values())

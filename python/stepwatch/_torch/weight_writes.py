@@ -69,11 +69,11 @@ class WeightWrites:
             self._optimizer = optimizer
         elif accept and not trains:
             self._in_passes, self._optimizer = False, None
-        written = self._latest.written_since(self._accepted)
-        if not self._in_passes:
-            self._before_passes.update(written)
-        elif written:
+        written = [] if updated else self._latest.written_since(self._accepted)
+        if written and self._in_passes:
             self._written_in_passes = written[0]
+        elif written:
+            self._before_passes.update(written)
         if accept:
             self._accepted, self._in_passes, written = self._latest, trains, []
         if self._optimizer not in (None, optimizer):
@@ -90,10 +90,11 @@ class WeightWrites:
         self.written_in_last_passes, self._written_in_passes = self._written_in_passes, ""
 
     def _doubt(self, written: list[str]) -> str:
-        if name := next((name for name in written if self._in_passes or name not in self._routine), None):
-            return f"{name} was written outside the optimizer's update, as when an average is swapped in"
+        for name in written:
+            if self._in_passes or name not in self._routine:
+                return f"{name} was written outside the optimizer's update, as when an average is swapped in"
         if name := self.written_in_last_passes:
             return f"{name} is written outside the optimizer's update, between a forward pass and that update"
-        if not self._in_passes and (to_come := self._routine - self._before_passes):
+        if self._routine and not self._in_passes and (to_come := self._routine - self._before_passes):
             return f"{min(to_come)} is written after every update, and that may not have been done"
         return ""
