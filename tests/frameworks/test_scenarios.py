@@ -20,8 +20,7 @@ def environment(**more):
     "subject", ["loader", "lightning_clock", "lightning_value", "trainer", "loss", "label", "trl", "row"]
 )
 def test_one_rank(work, subject):
-    done = work.call(sys.executable, HERE / f"{subject}_scenarios.py", env=environment())
-    assert done.returncode == 0, done.stderr
+    work.scenarios(HERE / f"{subject}_scenarios.py")
 
 
 def test_two_ranks(work):
