@@ -87,11 +87,13 @@ def test_tables_and_texts_are_bounded_and_lose_their_secrets(work):
             ]
         )
         run.log(none=[], labelled=Table(["password"], pd.DataFrame({"password": ["x"], "b": [1]}, index=["cat"])))
+        run.log(headed=Table([secret, "password"], [[1, 2]]))
         run.log(long=Table(["n"], range(50_003)), text=Text(f"{secret} \udce9" + "x" * 100_000))
     tables = [json.loads(Path(one["path"]).read_text()) for one in stored("same")]
     assert tables == [{"columns": ["id", "text"], "rows": [[str(2**62 + 1), "***"]], "left_out": 0}] * 4
     assert json.loads(Path(stored("long")[0]["path"]).read_text())["left_out"] == 3
     assert json.loads(Path(stored("labelled")[0]["path"]).read_text())["rows"] == [["cat", "***"]]
+    assert json.loads(Path(stored("headed")[0]["path"]).read_text())["columns"] == ["***", "password"]
     text = Path(stored("text")[0]["path"]).read_text()
     assert text.startswith("*** \\udce9x") and text.endswith("x<shortened: 39 more characters>")
 

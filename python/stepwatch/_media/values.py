@@ -30,6 +30,11 @@ def shortened(text: str, longest: int) -> str:
     return kept if len(text) <= longest else f"{kept}<shortened: {len(text) - longest} more characters>"
 
 
+def _masked(text: str) -> str:
+    """By its form alone."""
+    return _native.masked_value("text", text)
+
+
 class Media(abc.ABC):
     def __init__(self, caption: object) -> None:
         self.caption = None if caption is None else shortened(str(caption), _LONGEST_CELL)
@@ -48,7 +53,7 @@ class Text(Media):
         self._text = shortened(text, _LONGEST_TEXT)
 
     def _unencoded(self) -> Unencoded:
-        return Unencoded(".txt", len(self._text), lambda: _native.masked_value("text", self._text).encode())
+        return Unencoded(".txt", len(self._text), lambda: _masked(self._text).encode())
 
 
 class Image(Media):
@@ -123,7 +128,8 @@ class Table(Media):
         def encode() -> bytes:
             lengths = itertools.accumulate(sum(min(len(cell or ""), _LONGEST_CELL) for cell in row) for row in rows)
             kept = [stored(row) for row, length in zip(rows, lengths, strict=True) if length <= _LONGEST_TABLE]
-            table = {"columns": self._columns, "rows": kept, "left_out": left_out + len(rows) - len(kept)}
+            columns = list(map(_masked, self._columns))
+            table = {"columns": columns, "rows": kept, "left_out": left_out + len(rows) - len(kept)}
             return json.dumps(table, ensure_ascii=False).encode()
 
         return Unencoded(".json", 64 * len(rows) * len(self._columns), encode)
