@@ -14,6 +14,7 @@ import torch
 
 from stepwatch import _config
 from stepwatch._errors import InvalidArgument
+from stepwatch._frameworks.callback_base import CallbackBase
 from stepwatch._frameworks.lightning import fetch_time, pl, sample_count, split_loaders
 from stepwatch._frameworks.lightning.logged_numbers import LoggedNumbers
 from stepwatch._frameworks.lightning.logged_results import batch_size_of_step, note_batch_sizes
@@ -22,7 +23,6 @@ from stepwatch._frameworks.lightning.returned_values import ReturnedValues
 from stepwatch._frameworks.lightning.split_loaders import SplitLoaders, split_of
 from stepwatch._frameworks.metric_inputs import ROW_VALUES
 from stepwatch._frameworks.positions import Position, loaded_checkpoints
-from stepwatch._frameworks.recorder import CallbackBase
 from stepwatch._loaders import batch_rows, samplers
 from stepwatch._media.values import Image, Media
 from stepwatch._torch.state import layers_of

@@ -11,13 +11,13 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import SchedulerType
 
+from stepwatch._frameworks.callback_base import CallbackBase
 from stepwatch._frameworks.huggingface import kept_models, models, trainer_calls
 from stepwatch._frameworks.huggingface.resumable_training import EpochLoader, ResumableTraining
 from stepwatch._frameworks.huggingface.trainer_calls import TrainerCall, variables_of
 from stepwatch._frameworks.huggingface.trainer_pass import TrainerPass
 from stepwatch._frameworks.huggingface.trainer_steps import TrainerSteps
 from stepwatch._frameworks.positions import Position, loaded_checkpoints
-from stepwatch._frameworks.recorder import CallbackBase
 from stepwatch._torch.state import layers_of
 from stepwatch._watch import marks
 

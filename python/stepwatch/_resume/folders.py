@@ -30,7 +30,7 @@ def file_of(folder: Path, rank: int) -> Path:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """None once another rank has deleted it."""
+    """Empty once another rank has deleted it."""
     with contextlib.suppress(FileNotFoundError):
         return sorted(folder.glob("rank-*.safetensors"))
     return []
